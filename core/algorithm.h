@@ -1,0 +1,106 @@
+/* An algorithm, and the kernel that one of its variants becomes for one problem. */
+#pragma once
+
+#include "core/device.h"
+#include "core/problem.h"
+#include "core/stop.h"
+
+enum {
+    CT_VARIANT_BYTES = 96,
+    CT_MAX_VARIANTS = 64,
+    CT_WORKSPACE_ALIGNMENT = 256,
+};
+
+enum {
+    /* Runs every problem with no workspace and no allocation. Each kind of device has one. */
+    CT_KNOWN_GOOD = 1 << 0,
+    /* The same bits in every run and for any ct_kernel.threads. */
+    CT_DETERMINISTIC = 1 << 1,
+    /* Winograd or FFT: inexact on integers, and ruled out by math=strict. */
+    CT_TRANSFORM = 1 << 2,
+    /* Multiplies f32 as TF32, so it needs math=tf32. */
+    CT_TF32 = 1 << 3,
+    /* Unproven on hardware: measured only where a crash or a hang is survived. */
+    CT_EXPERIMENTAL = 1 << 4,
+    /* Can only run calls with alpha 1 and beta 0. */
+    CT_UNSCALED = 1 << 5,
+};
+
+/* One run's operands: see convtune_pass for what a, b and out are. Pointers are to element 0. */
+typedef struct ct_call {
+    const void *a, *b, *bias;
+    void *out; /* never read when beta is 0 */
+    double alpha, beta;
+    void *workspace;      /* aligned to CT_WORKSPACE_ALIGNMENT; holds garbage */
+    const void *packed_b; /* what pack() wrote, or NULL; aligned like the workspace */
+    void *stream;
+    ct_stop *stop; /* NULL outside tuning; a long run polls it, and may return CONVTUNE_CANCELLED */
+} ct_call;
+
+typedef struct ct_algorithm ct_algorithm;
+
+typedef struct ct_kernel {
+    /* Given to prepare(). */
+    const ct_algorithm *algorithm;
+    ct_device *device;
+    const ct_problem *problem; /* outlives the kernel */
+    const char *variant;       /* "" if the algorithm has none */
+    int variant_index;         /* in ct_algorithm.variants, where that is used */
+    int threads;               /* the most host threads that a run may use */
+    void *state;               /* state_bytes of zeros, for prepare() to fill and run() to read */
+
+    /* Set by prepare(). */
+    int64_t workspace_bytes;
+    int64_t packed_b_bytes;   /* what pack() writes; 0 if it does not */
+    double estimated_seconds; /* a pure function of the fields above, never of a timing */
+    double waste;             /* multiplications done for each one needed; starts at 1 */
+    int64_t alignment;        /* bytes needed of a, b, out and bias; starts at 1 */
+    unsigned traits;          /* starts as the algorithm's */
+} ct_kernel;
+
+/* Letters, digits and "._-+=" only. */
+typedef struct ct_variant_name {
+    char text[CT_VARIANT_BYTES];
+} ct_variant_name;
+
+/* The planner sees to the traits, the alignment and the budget, so an algorithm need not. */
+struct ct_algorithm {
+    const char *name; /* a candidate is called "name" or "name.variant" */
+    int version;      /* raise it when speed or results change: cached timings then lapse */
+    const char *device_kind;
+    unsigned traits;
+    size_t state_bytes;
+
+    /* Optional. Says in `why` what stands in the way. */
+    bool (*applies)(ct_device *device, const ct_problem *problem, ct_error *why);
+
+    /* At most one of these: a fixed list that ends in NULL, or up to CT_MAX_VARIANTS names for
+     * this problem. prepare() must be able to rebuild a variant from its name alone. */
+    const char *const *variants;
+    convtune_status (*list_variants)(ct_device *device, const ct_problem *problem,
+                                     ct_variant_name *names, int *count, ct_error *error);
+
+    /* Works out the workspace, the cost estimate and all that run() needs. It is called for every
+     * variant at every planning, so it is quick. CONVTUNE_UNSUPPORTED declines this variant. */
+    convtune_status (*prepare)(ct_kernel *kernel, ct_error *error);
+
+    /* Optional: the slow or memory-hungry rest of prepare(), such as loading a module. Called once
+     * before the first run, and only for kernels that may run. */
+    convtune_status (*load)(ct_kernel *kernel, ct_error *error);
+
+    /* Never allocates or synchronizes, and may be called from many threads at once. */
+    convtune_status (*run)(const ct_kernel *kernel, const ct_call *call, ct_error *error);
+
+    /* Optional: packs call->b for later runs, into memory aligned like a workspace. */
+    convtune_status (*pack)(const ct_kernel *kernel, const ct_call *call, void *packed_b,
+                            ct_error *error);
+
+    /* Optional: frees what a successful prepare() and any load() acquired. */
+    void (*release)(ct_kernel *kernel);
+
+    /* Optional, for a vendor's library: a new version lapses this algorithm's timings alone. */
+    int64_t (*library_version)(ct_device *device);
+
+    /* Optional: reports on that library. One algorithm does so for each library. */
+    void (*diagnose)(const ct_host *host, const ct_findings *findings);
+};

@@ -1,0 +1,111 @@
+/* A validated problem, in the one form that every algorithm sees.
+ *
+ * Everything is a grouped 3-D convolution; lower ranks have leading spatial sizes of 1.
+ *
+ *            OUTER        GROUP    CHANNEL      DEPTH, HEIGHT, WIDTH
+ *     x      n            groups   c / groups   input
+ *     w      k / groups   groups   c / groups   filter
+ *     y      n            groups   k / groups   output
+ *
+ * A GEMM is the forward pass with n = 1 and a 1x1x1 filter: its batch is GROUP, m is WIDTH, k is
+ * the CHANNEL of x = op(A) and of w = op(B), and n is the CHANNEL of y = C. */
+#pragma once
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/integer.h"
+
+enum { CT_OUTER, CT_GROUP, CT_CHANNEL, CT_DEPTH, CT_HEIGHT, CT_WIDTH, CT_AXES };
+enum { CT_SPATIAL = 3 }; /* spatial dimension d is axis CT_DEPTH + d */
+enum { CT_MAX_ALIGNMENT = 16 };
+
+/* Bounds each size, stride, element count and span, so that index arithmetic cannot overflow. */
+#define CT_MAX_EXTENT (INT64_C(1) << 48)
+
+typedef struct ct_tensor {
+    convtune_dtype dtype;
+    int64_t size[CT_AXES];
+    int64_t stride[CT_AXES]; /* in elements; 0 where the size is 1, and all 0 if it is empty */
+} ct_tensor;
+
+typedef struct ct_problem {
+    convtune_pass pass;
+    ct_tensor x, w, y;
+    int64_t stride[CT_SPATIAL], dilation[CT_SPATIAL];
+    int64_t pad_low[CT_SPATIAL], pad_high[CT_SPATIAL];
+    bool has_bias;
+    ct_tensor bias; /* shaped like `out`, with stride 0 along the axes that it is spread over */
+    convtune_activation activation;
+    convtune_math math;
+    int64_t alignment; /* bytes expected of a, b, out and bias: 2, 4, 8 or 16 */
+
+    /* How the problem is written. The strides above are the truth about its memory. */
+    bool is_gemm;
+    int rank;
+    convtune_layout layout;
+    bool transpose_a, transpose_b;
+} ct_problem;
+
+static inline const ct_tensor *ct_problem_a(const ct_problem *problem)
+{
+    return problem->pass == CONVTUNE_DGRAD ? &problem->y : &problem->x;
+}
+
+static inline const ct_tensor *ct_problem_b(const ct_problem *problem)
+{
+    return problem->pass == CONVTUNE_WGRAD ? &problem->y : &problem->w;
+}
+
+static inline const ct_tensor *ct_problem_out(const ct_problem *problem)
+{
+    if (problem->pass == CONVTUNE_FWD)
+        return &problem->y;
+    return problem->pass == CONVTUNE_DGRAD ? &problem->x : &problem->w;
+}
+
+/* Whether neighbours along `axis` are neighbours in memory. */
+static inline bool ct_tensor_is_contiguous(const ct_tensor *tensor, int axis)
+{
+    return tensor->size[axis] <= 1 || tensor->stride[axis] == 1;
+}
+
+static inline int64_t ct_tensor_offset(const ct_tensor *tensor, const int64_t index[CT_AXES])
+{
+    int64_t offset = 0;
+    for (int axis = 0; axis < CT_AXES; axis++)
+        offset += index[axis] * tensor->stride[axis];
+    return offset;
+}
+
+/* Depth times height times width. */
+static inline int64_t ct_tensor_pixels(const ct_tensor *tensor)
+{
+    return tensor->size[CT_DEPTH] * tensor->size[CT_HEIGHT] * tensor->size[CT_WIDTH];
+}
+
+static inline int64_t ct_tensor_elements(const ct_tensor *tensor)
+{
+    return tensor->size[CT_OUTER] * tensor->size[CT_GROUP] * tensor->size[CT_CHANNEL] *
+           ct_tensor_pixels(tensor);
+}
+
+/* Elements from the lowest address to the highest, and from the lowest to element 0. */
+int64_t ct_tensor_span(const ct_tensor *tensor);
+int64_t ct_tensor_origin(const ct_tensor *tensor);
+
+/* Gives `tensor` the strides of a convolution's packed tensor; `is_filter` is true for w. */
+void ct_tensor_pack(ct_tensor *tensor, convtune_layout layout, bool is_filter);
+bool ct_tensor_is_packed(const ct_tensor *tensor, convtune_layout layout, bool is_filter);
+
+/* The most products that one output element sums, taps on padding included. */
+int64_t ct_problem_terms(const ct_problem *problem);
+double ct_problem_flops(const ct_problem *problem);
+
+/* Whether x, w or y has no elements. Only a known-good algorithm is given such a problem. */
+bool ct_problem_is_empty(const ct_problem *problem);
+
+/* Whether x, w and y all have this type. A bias may still have another. */
+bool ct_problem_has_dtype(const ct_problem *problem, convtune_dtype dtype);
+
+/* Whether any tensor is f64, so that sums must be too. */
+bool ct_problem_needs_f64(const ct_problem *problem);

@@ -1,0 +1,34 @@
+# The emulated GPU needs no test framework, and is built only on request or with the tests.
+if(CONVTUNE_HAS_CUDA)
+  add_subdirectory(emulator)
+endif()
+if(NOT CONVTUNE_TESTS)
+  return()
+endif()
+
+find_package(cmocka CONFIG REQUIRED)
+add_subdirectory(support)
+
+# convtune_add_test(NAME SOURCE... [LABELS label...] [ENVIRONMENT name=value...])
+# A cmocka program, built as the target test_NAME, that may reach inside the static library.
+# The label "quick" puts it in `scripts/test quick`; "release" keeps it out of sanitizer runs.
+function(convtune_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LABELS;ENVIRONMENT")
+  add_executable(test_${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(test_${name} PRIVATE convtune_test_support)
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                                ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" ENVIRONMENT "${arg_ENVIRONMENT}"
+                                          TIMEOUT 900)
+endfunction()
+
+foreach(folder core autotune api cli bench kernels/cpu kernels/cpu/dense kernels/cpu/winograd
+               kernels/cpu/grouped kernels/vendor/openblas)
+  add_subdirectory(${folder})
+endforeach()
+if(CONVTUNE_HAS_CUDA)
+  foreach(folder cuda cuda/tensor cuda/grouped vendor/nvidia)
+    add_subdirectory(kernels/${folder})
+  endforeach()
+endif()
