@@ -1,0 +1,183 @@
+/* What the processor and the operating system say about this machine. */
+#include "kernels/cpu/machine.h"
+
+#include "core/integer.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+/* Reads the start of folder/name. The text is empty if that fails. */
+static void read_start(const char *folder, const char *name, char *text, size_t size)
+{
+    char path[1024];
+    snprintf(path, sizeof path, "%s%s", folder, name);
+    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    const ssize_t length = file < 0 ? 0 : read(file, text, size - 1);
+    text[ct_max(length, 0)] = '\0';
+    if (file >= 0)
+        close(file);
+}
+
+#ifdef __x86_64__
+
+static bool has_f16c(void)
+{
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
+bool ct_machine_runs(ct_isa isa)
+{
+    __builtin_cpu_init();
+    switch (isa) {
+    case CT_ISA_AVX2:
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+    case CT_ISA_AVX512:
+        return ct_machine_runs(CT_ISA_AVX2) && __builtin_cpu_supports("avx512f") &&
+               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq");
+    default: return isa != CT_ISA_NEON;
+    }
+}
+
+bool ct_machine_has_avx512_bf16(void)
+{
+    return ct_machine_runs(CT_ISA_AVX512) && __builtin_cpu_supports("avx512bf16");
+}
+
+/* Virtual machines give many generations one brand, so the family and model numbers follow it. */
+static void read_model(char *text, size_t size)
+{
+    unsigned brand[13] = {0}, signature = 0, ebx = 0, ecx = 0, edx = 0;
+    for (size_t leaf = 0; leaf < 3; leaf++) {
+        unsigned *words = brand + 4 * leaf;
+        __get_cpuid(0x80000002U + leaf, words, words + 1, words + 2, words + 3);
+    }
+    __get_cpuid(1, &signature, &ebx, &ecx, &edx);
+    snprintf(text, size, "%s (family %u model %u)", (const char *)brand,
+             ((signature >> 8) & 15U) + ((signature >> 20) & 255U),
+             ((signature >> 4) & 15U) | ((signature >> 12) & 240U));
+}
+
+#else
+
+bool ct_machine_runs(ct_isa isa)
+{
+#ifdef __aarch64__
+    if (isa == CT_ISA_NEON)
+        return true;
+#endif
+    return isa == CT_ISA_GENERIC || isa == CT_ISA_GENERIC_WIDE;
+}
+
+bool ct_machine_has_avx512_bf16(void) { return false; }
+
+static void read_model(char *text, size_t size)
+{
+    char id[32];
+    read_start("/sys/devices/system/cpu/cpu0", "/regs/identification/midr_el1", id, sizeof id);
+    if (id[0])
+        snprintf(text, size, "Arm %llx", strtoull(id, NULL, 16));
+    else
+        snprintf(text, size, "unknown processor");
+}
+
+#endif
+
+void ct_machine_model(char *text, size_t size)
+{
+    char raw[128], *rest = NULL;
+    read_model(raw, sizeof raw);
+    size_t length = 0;
+    text[0] = '\0';
+    for (const char *word = strtok_r(raw, " ;=", &rest); word && length < size;
+         word = strtok_r(NULL, " ;=", &rest))
+        length += (size_t)snprintf(text + length, size - length, "%s%s", length ? " " : "", word);
+}
+
+int64_t ct_machine_cache_bytes(int level)
+{
+    static const int64_t typical[] = {32 << 10, 512 << 10, 8 << 20};
+    /* Index 1 is the instruction cache. */
+    char name[32], text[32];
+    snprintf(name, sizeof name, "/index%d/size", level == 1 ? 0 : level);
+    read_start("/sys/devices/system/cpu/cpu0/cache", name, text, sizeof text);
+    const int64_t kibibytes = strtoll(text, NULL, 10);
+    return kibibytes >= 8 ? kibibytes << 10 : typical[level - 1];
+}
+
+uint64_t ct_machine_affinity_hash(void)
+{
+    cpu_set_t sets[8];
+    uint64_t hash = 0;
+    if (sched_getaffinity(getpid(), sizeof sets, sets) != 0)
+        return hash;
+    for (size_t cpu = 0; cpu < 8 * sizeof sets; cpu++)
+        if (CPU_ISSET_S(cpu, sizeof sets, sets))
+            hash = (hash ^ (cpu + 1)) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
+/* Version 2 has "QUOTA PERIOD" in one file, and version 1 a file for each. */
+static int64_t folder_quota(const char *folder)
+{
+    char text[64], *rest = NULL;
+    read_start(folder, "/cpu.max", text, sizeof text);
+    int64_t quota = strtoll(text, &rest, 10), period = strtoll(rest, NULL, 10);
+    if (!text[0]) {
+        read_start(folder, "/cpu.cfs_quota_us", text, sizeof text);
+        quota = strtoll(text, NULL, 10);
+        read_start(folder, "/cpu.cfs_period_us", text, sizeof text);
+        period = strtoll(text, NULL, 10);
+    }
+    return quota > 0 && period > 0 ? ct_ceil_div(quota, period) : INT_MAX;
+}
+
+static int64_t lineage_quota(const char *mount, const char *hierarchy, const char *group)
+{
+    char folder[960];
+    snprintf(folder, sizeof folder, "%s%s%s", mount, hierarchy, group);
+    const size_t root = strlen(mount) + strlen(hierarchy);
+    int64_t quota = folder_quota(folder);
+    for (char *slash; (slash = strrchr(folder, '/')) && (size_t)(slash - folder) >= root;) {
+        *slash = '\0';
+        quota = ct_min(quota, folder_quota(folder));
+    }
+    return quota;
+}
+
+int ct_machine_cpu_quota(const char *membership, const char *mount)
+{
+    char text[4096], *rest = NULL;
+    read_start(membership, "", text, sizeof text);
+    int64_t quota = INT_MAX;
+    /* Each line is "ID:CONTROLLERS:/GROUP"; version 2 names no controllers. */
+    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        const char *group = strstr(line, ":/");
+        if (group && strncmp(line, "0::", 3) == 0)
+            quota = ct_min(quota, lineage_quota(mount, "", group + 1));
+        else if (group && (strstr(line, "cpu,") || strstr(line, "cpu:")))
+            quota = ct_min(quota, lineage_quota(mount, "/cpu", group + 1));
+    }
+    return (int)quota;
+}
+
+bool ct_machine_was_forked(void)
+{
+    enum { FORKED_WITHOUT_EXEC = 0x40, FIELDS_FROM_NAME_TO_FLAGS = 7 };
+    char text[512];
+    read_start("/proc/self", "/stat", text, sizeof text);
+    const char *field = strrchr(text, ')'); /* the name may hold spaces and brackets */
+    for (int i = 0; field && i < FIELDS_FROM_NAME_TO_FLAGS; i++)
+        field = strchr(field + 1, ' ');
+    return field && (strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC);
+}

@@ -1,0 +1,27 @@
+/* What the processor and the operating system say about this machine. */
+#pragma once
+
+#include "kernels/cpu/isa.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+bool ct_machine_runs(ct_isa isa);
+bool ct_machine_has_avx512_bf16(void);
+
+/* The processor's name, without the characters that separate a fingerprint's parts. */
+void ct_machine_model(char *text, size_t size);
+
+/* The size of a data cache of level 1, 2 or 3, or a typical one if the system does not tell. */
+int64_t ct_machine_cache_bytes(int level);
+
+/* Equal in processes that may use the same CPUs. */
+uint64_t ct_machine_affinity_hash(void);
+
+/* The CPUs' worth of time that a cgroup and its ancestors allow, rounded up; INT_MAX if there is
+ * no quota. `membership` is a file like /proc/self/cgroup, and `mount` is like /sys/fs/cgroup. */
+int ct_machine_cpu_quota(const char *membership, const char *mount);
+
+/* Whether this process was forked and has not called exec since. */
+bool ct_machine_was_forked(void);

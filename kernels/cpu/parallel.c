@@ -1,0 +1,155 @@
+/* A parallel loop over work items, on OpenMP or on the host's own threads. */
+#include "kernels/cpu/parallel.h"
+
+#include "kernels/cpu/machine.h"
+
+#include <math.h>
+#include <omp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+static atomic_bool forked;
+
+static void note_fork(void) { atomic_store(&forked, true); }
+
+static void start_watching(void)
+{
+    if (pthread_atfork(NULL, NULL, note_fork) != 0 || ct_machine_was_forked())
+        note_fork();
+}
+
+void ct_watch_for_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_watching);
+}
+
+bool ct_openmp_is_safe(void) { return !atomic_load_explicit(&forked, memory_order_relaxed); }
+
+/* Beyond this many workers, several draw on one share. */
+enum { MAX_SHARES = 32 };
+
+/* Consecutive items, on a cache line of their own. */
+typedef struct item_share {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} item_share;
+
+typedef struct item_loop {
+    item_share shares[MAX_SHARES];
+    int share_count, workers;
+    ct_item_work work;
+    void *arg;
+    ct_stop *stop;
+    pthread_t caller;
+    double round_end; /* when workers hand control back, so that the caller can poll */
+    atomic_bool stopped;
+} item_loop;
+
+static bool must_leave(item_loop *loop)
+{
+    if (pthread_equal(pthread_self(), loop->caller)) {
+        if (ct_stop_poll(loop->stop))
+            atomic_store(&loop->stopped, true);
+    } else if (isfinite(loop->round_end) && ct_now() > loop->round_end) {
+        return true;
+    }
+    return atomic_load_explicit(&loop->stopped, memory_order_relaxed);
+}
+
+static bool has_items(item_share *share)
+{
+    return atomic_load_explicit(&share->next, memory_order_relaxed) < share->end;
+}
+
+static void run_worker(void *argument, int worker)
+{
+    item_loop *loop = argument;
+    for (int turn = 0; turn < loop->share_count; turn++) {
+        item_share *share = &loop->shares[(worker + turn) % loop->share_count];
+        while (has_items(share)) {
+            const int64_t item = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+            if (item >= share->end)
+                break;
+            loop->work(loop->arg, item, worker);
+            if (loop->stop && must_leave(loop))
+                return;
+        }
+    }
+}
+
+/* The team always has `threads` members, since GNU OpenMP ends the threads that a smaller team
+ * leaves out and must start them again for the next. */
+static void run_on_openmp(item_loop *loop, int threads)
+{
+#pragma omp parallel num_threads(threads)
+    if (omp_get_thread_num() < loop->workers)
+        run_worker(loop, omp_get_thread_num());
+}
+
+static bool is_finished(item_loop *loop)
+{
+    for (int index = 0; index < loop->share_count; index++)
+        if (has_items(&loop->shares[index]))
+            return false;
+    return true;
+}
+
+/* The host may run no task on the calling thread, so a loop that can be stopped goes in rounds. */
+static void run_on_host(item_loop *loop, const convtune_callbacks *callbacks)
+{
+    const double round_seconds = 0.1;
+    do {
+        if (loop->stop)
+            loop->round_end = ct_now() + round_seconds;
+        callbacks->parallel_for(callbacks->user, loop->workers, run_worker, loop);
+    } while (loop->stop && !is_finished(loop) && !must_leave(loop));
+}
+
+static void deal_items(item_loop *loop, int64_t items)
+{
+    const int64_t each = items / loop->share_count, extra = items % loop->share_count;
+    for (int index = 0; index < loop->share_count; index++) {
+        const int64_t first = index * each + ct_min(index, extra);
+        atomic_init(&loop->shares[index].next, first);
+        loop->shares[index].end = first + each + (index < extra);
+    }
+}
+
+static convtune_status cancelled(ct_stop *stop, ct_error *error)
+{
+    const convtune_status status = ct_stop_check(stop, error);
+    return status != CONVTUNE_OK ? status : ct_fail(error, CONVTUNE_CANCELLED, "cancelled");
+}
+
+convtune_status ct_parallel_for_workers(const ct_kernel *kernel, const ct_call *call, int workers,
+                                        int64_t items, ct_item_work work, void *arg,
+                                        ct_error *error)
+{
+    const convtune_callbacks *callbacks = &kernel->device->host->callbacks;
+    workers = (int)ct_min(ct_min(workers, kernel->threads), items);
+    if (workers <= 1 || !(callbacks->parallel_for || ct_openmp_is_safe())) {
+        for (int64_t item = 0; item < items; item++) {
+            if (call->stop && item > 0)
+                CT_TRY(ct_stop_check(call->stop, error));
+            work(arg, item, 0);
+        }
+        return CONVTUNE_OK;
+    }
+
+    item_loop loop; /* no initializer, which would clear the unused shares */
+    loop.share_count = (int)ct_min(workers, MAX_SHARES);
+    loop.workers = workers;
+    loop.work = work;
+    loop.arg = arg;
+    loop.stop = call->stop;
+    loop.caller = pthread_self();
+    loop.round_end = INFINITY;
+    atomic_init(&loop.stopped, false);
+    deal_items(&loop, items);
+    if (callbacks->parallel_for)
+        run_on_host(&loop, callbacks);
+    else
+        run_on_openmp(&loop, kernel->threads);
+    return atomic_load(&loop.stopped) ? cancelled(call->stop, error) : CONVTUNE_OK;
+}

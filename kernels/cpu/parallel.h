@@ -1,0 +1,30 @@
+/* A parallel loop over work items, on OpenMP or on the host's own threads. */
+#pragma once
+
+#include "core/algorithm.h"
+
+enum { CT_MAX_THREADS = 1024 };
+
+/* No two items run at once with the same `worker`, so it may index scratch memory. Items may all
+ * run on one thread, in any order: none may wait for another. */
+typedef void (*ct_item_work)(void *arg, int64_t item, int worker);
+
+/* Calls `work` once for each item below `items`, with a worker below each of `workers`,
+ * kernel->threads and `items`, and returns when all are done. A worker takes consecutive items from
+ * its own share, then helps with the others'. Never allocates. Polls call->stop between items, so
+ * keep an item to milliseconds; CONVTUNE_CANCELLED is the only failure. */
+convtune_status ct_parallel_for_workers(const ct_kernel *kernel, const ct_call *call, int workers,
+                                        int64_t items, ct_item_work work, void *arg,
+                                        ct_error *error);
+
+static inline convtune_status ct_parallel_for(const ct_kernel *kernel, const ct_call *call,
+                                              int64_t items, ct_item_work work, void *arg,
+                                              ct_error *error)
+{
+    return ct_parallel_for_workers(kernel, call, kernel->threads, items, work, arg, error);
+}
+
+/* GNU OpenMP hangs in a forked child if the parent ever ran a parallel region. After the first
+ * function has been called, the second tells whether this process is clear of that. */
+void ct_watch_for_forks(void);
+bool ct_openmp_is_safe(void);
