@@ -1,0 +1,108 @@
+/* out = activation(alpha * sum + beta * out + bias), a vector at a time. NaN stays NaN. */
+#pragma once
+
+#include "core/algorithm.h"
+#include "kernels/cpu/vector/vector.h"
+
+typedef struct ct_epilogue {
+    float alpha, beta;
+    convtune_activation activation;
+    convtune_dtype dtype; /* of out: f32, f16 or bf16 */
+    convtune_dtype bias_dtype;
+    const void *bias; /* NULL without one */
+    bool is_plain;    /* out = sum */
+} ct_epilogue;
+
+static inline ct_epilogue ct_epilogue_of(const ct_problem *problem, const ct_call *call)
+{
+    return (ct_epilogue){
+        .alpha = (float)call->alpha,
+        .beta = (float)call->beta,
+        .activation = problem->activation,
+        .dtype = ct_problem_out(problem)->dtype,
+        .bias_dtype = problem->bias.dtype,
+        .bias = problem->has_bias ? call->bias : NULL,
+        .is_plain = call->alpha == 1 && call->beta == 0 && !problem->has_bias &&
+                    problem->activation == CONVTUNE_IDENTITY,
+    };
+}
+
+CT_INLINE ct_vec ct_vec_abs(ct_vec x) { return (ct_vec)((ct_vec_bits)x & 0x7fffffffU); }
+
+/* e^-x for x >= 0, as 2^n e^r with |r| at most ln(2) / 2. What would be subnormal gives 0. */
+CT_INLINE ct_vec ct_vec_exp_minus(ct_vec x)
+{
+    const float rounder = 0x1.8p23F + 127; /* leaves n, biased, in the sum's low bits */
+    const ct_vec shifted = x * -1.44269504F + rounder;
+    const ct_vec n = shifted - rounder;
+    const ct_vec r = (n * -0.693359375F - x) + n * 2.12194440e-4F;
+    const ct_vec tail = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720));
+    const ct_vec series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * tail)));
+    return ct_vec_select(x > 86.0F, ct_vec_zero(), series * (ct_vec)((ct_vec_bits)shifted << 23));
+}
+
+/* erfc follows Abramowitz and Stegun's 7.1.26, whose error is under 1.5e-7. */
+CT_OUT_OF_LINE ct_vec ct_vec_gelu(ct_vec x)
+{
+    const ct_vec z = ct_vec_abs(x) * 0.707106781F;
+    const ct_vec t = 1 / (1 + 0.3275911F * z);
+    const ct_vec high = 1.421413741F + t * (-1.453152027F + t * 1.061405429F);
+    const ct_vec series = t * (0.254829592F + t * (-0.284496736F + t * high));
+    const ct_vec tail = 0.5F * series * ct_vec_exp_minus(z * z);
+    return x * ct_vec_select(x < 0.0F, tail, 1 - tail);
+}
+
+CT_OUT_OF_LINE ct_vec ct_vec_silu(ct_vec x)
+{
+    const ct_vec decay = ct_vec_exp_minus(ct_vec_abs(x));
+    return x * ct_vec_select(x < 0.0F, decay, ct_vec_splat(1)) / (1 + decay);
+}
+
+CT_INLINE ct_vec ct_vec_activate(convtune_activation activation, ct_vec x)
+{
+    if (activation == CONVTUNE_IDENTITY)
+        return x;
+    if (activation == CONVTUNE_RELU)
+        return ct_vec_select(x < 0.0F, ct_vec_zero(), x);
+    return activation == CONVTUNE_GELU ? ct_vec_gelu(x) : ct_vec_silu(x);
+}
+
+/* `count` elements of the bias, `stride` apart, which may be 0; zeros if there is no bias. */
+CT_INLINE ct_vec ct_epilogue_bias(const ct_epilogue *epilogue, int64_t offset, int64_t stride,
+                                  int count)
+{
+    if (!epilogue->bias)
+        return ct_vec_zero();
+    if (stride == 1 && epilogue->bias_dtype == CONVTUNE_F32)
+        return ct_vec_load_as(CONVTUNE_F32, epilogue->bias, offset, count);
+    if (stride == 0)
+        return ct_vec_splat(ct_vec_gather(epilogue->bias_dtype, epilogue->bias, offset, 0, 1)[0]);
+    return ct_vec_gather(epilogue->bias_dtype, epilogue->bias, offset, stride, count);
+}
+
+/* Finishes `count` neighbours in `out`. It is long, so call it from a loop, not an unrolled tile.
+ */
+CT_INLINE void ct_epilogue_store(const ct_epilogue *epilogue, void *out, int64_t offset, ct_vec sum,
+                                 ct_vec bias, int count)
+{
+    if (!epilogue->is_plain) {
+        sum = ct_vec_fma(ct_vec_splat(epilogue->alpha), sum, bias);
+        if (epilogue->beta != 0)
+            sum = ct_vec_fma(ct_vec_splat(epilogue->beta),
+                             ct_vec_load_as(epilogue->dtype, out, offset, count), sum);
+        sum = ct_vec_activate(epilogue->activation, sum);
+    }
+    ct_vec_store_as(epilogue->dtype, out, offset, sum, count);
+}
+
+/* The same for elements `stride` apart, and slow. */
+CT_OUT_OF_LINE void ct_epilogue_scatter(const ct_epilogue *epilogue, void *out, int64_t offset,
+                                        int64_t stride, ct_vec sum, ct_vec bias, int count)
+{
+    sum = ct_vec_fma(ct_vec_splat(epilogue->alpha), sum, bias);
+    if (epilogue->beta != 0)
+        sum = ct_vec_fma(ct_vec_splat(epilogue->beta),
+                         ct_vec_gather(epilogue->dtype, out, offset, stride, count), sum);
+    ct_vec_scatter(epilogue->dtype, out, offset, stride, ct_vec_activate(epilogue->activation, sum),
+                   count);
+}
