@@ -1,0 +1,89 @@
+/* The CUDA device, as its algorithms see it. They run with its primary context current. */
+#pragma once
+
+#include "core/algorithm.h"
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/module.h"
+#include "kernels/cuda/params.h"
+
+/* Nominal peaks of the whole device, worked out from its attributes. For estimates only. */
+typedef struct ct_cuda_rates {
+    double f32_flops, f64_flops;
+    double tensor_flops; /* f16 or bf16 with f32 sums; TF32 has half; 0 before sm_70 */
+    double memory_bytes;
+    double launch_seconds;
+} ct_cuda_rates;
+
+typedef struct ct_cuda_device {
+    ct_device base;
+    const ct_cuda_driver *driver;
+    CUdevice handle;
+    CUcontext context;
+    int architecture; /* compute capability: 90 is 9.0 */
+    int sm_count, threads_per_sm;
+    int shared_per_block; /* the most bytes that one block can ask for */
+    int shared_per_sm;
+    int l2_bytes;
+    ct_cuda_rates rates;
+    struct ct_cuda_attachments *attachments;
+} ct_cuda_device;
+
+extern const ct_device_kind ct_cuda_kind;
+
+static inline ct_cuda_device *ct_cuda(ct_device *device) { return (ct_cuda_device *)device; }
+
+/* CONVTUNE_DEVICE_LOST if the driver already knows of a sticky error. It does not wait. */
+convtune_status ct_cuda_check_alive(const ct_cuda_device *device, ct_error *error);
+
+/* ---- Kernels --------------------------------------------------------------------------------- */
+
+/* For applies(): whether this build has code of the module that the device can run. */
+bool ct_cuda_module_applies(const ct_cuda_device *device, const ct_cuda_module *module,
+                            ct_error *why);
+
+/* A CT_KERNEL. prepare() fills the first part, and load() calls ct_cuda_load(). */
+typedef struct ct_cuda_function {
+    const ct_cuda_module *module;
+    char name[64];
+    int threads; /* in a block, which is one-dimensional */
+    int shared_bytes;
+
+    CUfunction handle;
+} ct_cuda_function;
+
+/* Loads the module once for each device, and the function so fully that a launch allocates
+ * nothing. There is nothing to release: modules last as long as the device. */
+convtune_status ct_cuda_load(ct_cuda_device *device, ct_cuda_function *function, ct_error *error);
+
+/* Blocks; 0 means 1. */
+typedef struct ct_cuda_grid {
+    int64_t x, y, z;
+} ct_cuda_grid;
+
+#define CT_CUDA_MAX_GRID_X INT32_MAX
+#define CT_CUDA_MAX_GRID_YZ 65535
+
+/* `params` points at the kernel's one parameter. A refused launch sets error->output_intact, which
+ * the caller clears if an earlier launch of the same run wrote the output. */
+convtune_status ct_cuda_launch(const ct_cuda_device *device, const ct_cuda_function *function,
+                               ct_cuda_grid grid, const void *params, void *stream,
+                               ct_error *error);
+
+ct_cuda_epilogue ct_cuda_make_epilogue(const ct_problem *problem, const ct_call *call);
+
+/* Whether every tensor's sizes, element count and span, and the padded input, are below 2^30. */
+bool ct_cuda_fits_32_bits(const ct_problem *problem, ct_error *why);
+
+/* ---- State that others keep with a device ---------------------------------------------------- */
+
+typedef struct ct_cuda_attachment {
+    size_t bytes;
+    /* Optional. Given zeros; it may not ask for another attachment. */
+    void (*create)(ct_cuda_device *device, void *state);
+    /* Optional. Called as the device closes, with its context current. */
+    void (*destroy)(ct_cuda_device *device, void *state);
+} ct_cuda_attachment;
+
+/* The device's one state of this kind, made on first use; NULL if host memory ran out. `kind` is
+ * static. Safe from many threads, but the state needs its own lock. */
+void *ct_cuda_attached(ct_cuda_device *device, const ct_cuda_attachment *kind);

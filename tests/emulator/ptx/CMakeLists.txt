@@ -1,0 +1,1 @@
+# The emulator's versions of the PTX wrappers: target_sources(convtune_emulator PRIVATE ...).
