@@ -1,0 +1,3 @@
+if(NOT TARGET convtune_tile_generic)
+  add_subdirectory(../vector vector)
+endif()

@@ -8,6 +8,14 @@ CT_INLINE __mmask16 ct_vec_mask(int count) { return (__mmask16)((1U << count) - 
 CT_INLINE ct_vec ct_vec_splat(float value) { return _mm512_set1_ps(value); }
 CT_INLINE ct_vec ct_vec_fma(ct_vec a, ct_vec b, ct_vec c) { return _mm512_fmadd_ps(a, b, c); }
 
+/* Each lane of a and b is two bf16; adds both products. Subnormals count as zero. It is assembly
+ * so that the compiler is not free to use the extension elsewhere. */
+CT_INLINE ct_vec ct_vec_dot_pairs(ct_vec a, ct_vec b, ct_vec sum)
+{
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
 CT_INLINE ct_vec ct_vec_load_first(const float *data, int count)
 {
     return _mm512_maskz_loadu_ps(ct_vec_mask(count), data);

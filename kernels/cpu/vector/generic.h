@@ -1,10 +1,19 @@
 /* The vector layer in portable C. Included by vector.h alone. */
 #pragma once
 
-/* Subtracting zero keeps the sign of -0, so it compiles to nothing but the broadcast. */
-CT_INLINE ct_vec ct_vec_splat(float value) { return value - ct_vec_zero(); }
+CT_INLINE ct_vec ct_vec_splat(float value)
+{
+    return (ct_vec)(ct_float_bits(value) | (ct_vec_bits){0});
+}
 
 CT_INLINE ct_vec ct_vec_fma(ct_vec a, ct_vec b, ct_vec c) { return a * b + c; }
+
+CT_INLINE ct_vec ct_vec_dot_pairs(ct_vec a, ct_vec b, ct_vec sum)
+{
+    const ct_vec_bits a_bits = (ct_vec_bits)a, b_bits = (ct_vec_bits)b;
+    sum += (ct_vec)(a_bits & 0xffff0000U) * (ct_vec)(b_bits & 0xffff0000U);
+    return sum + (ct_vec)(a_bits << 16) * (ct_vec)(b_bits << 16);
+}
 
 CT_OUT_OF_LINE ct_vec ct_vec_gather(convtune_dtype dtype, const void *data, int64_t offset,
                                     int64_t stride, int count);

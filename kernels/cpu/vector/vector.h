@@ -11,6 +11,7 @@
 #if defined(CT_TARGET_AVX512) || defined(CT_TARGET_GENERIC_WIDE)
 #define CT_LANES 16
 #define CT_REGISTERS 32
+#define CT_HAS_PAIRS /* ct_vec_dot_pairs(), which on AVX-512 needs ct_cpu_device.has_bf16 */
 #elif defined(CT_TARGET_AVX2)
 #define CT_LANES 8
 #define CT_REGISTERS 16
@@ -87,6 +88,12 @@ CT_INLINE void ct_vec_transpose(ct_vec rows[CT_LANES]);
 #else
 #include "kernels/cpu/vector/generic.h"
 #endif
+
+/* Into L2. The address is a number, since it may lie outside every object. */
+CT_INLINE void ct_prefetch(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
 
 /* How many lanes `remaining` elements fill. */
 CT_INLINE int ct_vec_count(int64_t remaining)

@@ -1,0 +1,2 @@
+include(${PROJECT_SOURCE_DIR}/cmake/CpuIsa.cmake)
+convtune_add_isa_objects(convtune_tile tile.c)
