@@ -1,0 +1,84 @@
+/* Building, hashing and reading text. */
+#include "core/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+void ct_append(ct_text *text, const char *format, ...)
+{
+    const size_t room = text->capacity - text->length;
+    va_list arguments;
+    va_start(arguments, format);
+    const int wanted = vsnprintf(text->data + text->length, room, format, arguments);
+    va_end(arguments);
+    if (wanted > 0)
+        text->length += (size_t)wanted < room ? (size_t)wanted : room - 1;
+}
+
+uint64_t ct_hash(const char *text, size_t length)
+{
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (unsigned char)text[i]) * 0x100000001b3U;
+    return hash;
+}
+
+bool ct_read_start(const char *path, char *buffer, size_t capacity)
+{
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    const ssize_t length = read(descriptor, buffer, capacity - 1);
+    close(descriptor);
+    buffer[length > 0 ? length : 0] = '\0';
+    return length >= 0;
+}
+
+int ct_read_all(int descriptor, size_t limit, char **text, size_t *length)
+{
+    char *data = NULL;
+    size_t used = 0, capacity = 0;
+    int failure = 0;
+    while (!failure) {
+        if (used == capacity) {
+            capacity = capacity ? 2 * capacity : 8192;
+            char *grown = realloc(data, capacity + 1);
+            if (!grown) {
+                failure = ENOMEM;
+                break;
+            }
+            data = grown;
+        }
+        const ssize_t got = read(descriptor, data + used, capacity - used);
+        if (got == 0) {
+            data[used] = '\0';
+            *text = data;
+            *length = used;
+            return 0;
+        }
+        if (got > 0)
+            used += (size_t)got;
+        else if (errno != EINTR)
+            failure = errno;
+        if (used > limit)
+            failure = EFBIG;
+    }
+    free(data);
+    return failure;
+}
+
+int ct_write_all(int descriptor, const char *text, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        const ssize_t written = write(descriptor, text + done, length - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
