@@ -1,0 +1,115 @@
+/* cpu.safe, the known-good algorithm: every problem, with no workspace and no allocation. */
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/safe/tile.h"
+
+typedef struct safe_plan {
+    ct_safe_view view; /* of phase 0 */
+    ct_safe_tile_fn *compute_tile;
+    int64_t tile_rows, tile_columns;
+    int64_t column_tiles, phases, row_tiles, items; /* items run through these in this order */
+    int workers;
+} safe_plan;
+
+/* A tile's height has no effect on its sums, so it may depend on the threads. */
+static void choose_tiles(const ct_kernel *kernel, safe_plan *plan)
+{
+    const ct_safe_view *view = &plan->view;
+    const bool is_long = ct_problem_terms(kernel->problem) > CT_SAFE_SHORT_TERMS;
+    plan->column_tiles = ct_ceil_div(view->columns.size, plan->tile_columns);
+    const int64_t other_tiles = plan->column_tiles * plan->phases * view->batch.size;
+    const int64_t row_tiles =
+        ct_max(ct_ceil_div(view->rows.size, is_long ? CT_SAFE_ROWS / 2 : CT_SAFE_ROWS),
+               ct_ceil_div(plan->workers, other_tiles));
+    plan->tile_rows = ct_round_up(ct_ceil_div(view->rows.size, row_tiles), CT_SAFE_STRIP_ROWS);
+    plan->row_tiles = ct_ceil_div(view->rows.size, plan->tile_rows);
+    plan->items = other_tiles * plan->row_tiles;
+}
+
+static ct_cpu_work estimate_work(const ct_kernel *kernel, const safe_plan *plan)
+{
+    const ct_problem *problem = kernel->problem;
+    const ct_safe_view *view = &plan->view;
+    const double columns = (double)view->columns.size;
+    const double idle = (double)ct_round_up(view->columns.size, 16) / columns;
+    /* Gathering an element costs about as much as this many multiplications. */
+    const double gather = 40;
+    double cost = idle + gather / (double)ct_min(view->rows.size, CT_SAFE_ROWS / 2);
+    if (view->columns.a_stride == 0)
+        cost += gather / (double)ct_min(view->columns.size, plan->tile_columns);
+    else
+        cost += view->columns.a_stride == 1 ? gather / 5 : gather;
+    return (ct_cpu_work){.flops = ct_problem_flops(problem) * cost,
+                         .efficiency = ct_problem_needs_f64(problem) ? 0.4 : 0.8,
+                         .copy_bytes = ct_cpu_problem_bytes(problem)};
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    (void)error;
+    const ct_problem *problem = kernel->problem;
+    const ct_isa isa = ct_cpu(kernel->device)->isa;
+    const bool is_f64 = ct_problem_needs_f64(problem);
+    safe_plan *plan = kernel->state;
+    kernel->estimated_seconds = ct_cpu_seconds(kernel->device, 1, (ct_cpu_work){0});
+    if (ct_tensor_elements(ct_problem_out(problem)) == 0)
+        return CONVTUNE_OK;
+
+    ct_safe_view_of(problem, 0, &plan->view);
+    plan->compute_tile =
+        is_f64 ? CT_ISA_SELECT(ct_safe_tile_f64, isa) : CT_ISA_SELECT(ct_safe_tile_f32, isa);
+    plan->tile_columns = CT_SAFE_ROW_BYTES / (is_f64 ? sizeof(double) : sizeof(float));
+    plan->phases = ct_safe_phases(problem);
+    ct_cpu_work work = estimate_work(kernel, plan);
+    plan->workers = ct_cpu_useful_threads(kernel, work);
+    choose_tiles(kernel, plan);
+    work.items = plan->items;
+    kernel->estimated_seconds = ct_cpu_seconds(kernel->device, plan->workers, work);
+    return CONVTUNE_OK;
+}
+
+typedef struct safe_job {
+    const ct_kernel *kernel;
+    const ct_call *call;
+} safe_job;
+
+static void run_item(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    const safe_job *job = arg;
+    const safe_plan *plan = job->kernel->state;
+    ct_safe_tile tile = {.problem = job->kernel->problem, .call = job->call, .view = &plan->view};
+    tile.first_column = item % plan->column_tiles * plan->tile_columns;
+    item /= plan->column_tiles;
+    const int64_t phase = item % plan->phases;
+    item /= plan->phases;
+    tile.first_row = item % plan->row_tiles * plan->tile_rows;
+    tile.batch = item / plan->row_tiles;
+
+    ct_safe_view view;
+    if (phase > 0) {
+        ct_safe_view_of(tile.problem, phase, &view);
+        tile.view = &view;
+    }
+    tile.rows = (int)ct_min(plan->tile_rows, tile.view->rows.size - tile.first_row);
+    tile.columns = (int)ct_min(plan->tile_columns, tile.view->columns.size - tile.first_column);
+    if (tile.rows > 0)
+        plan->compute_tile(&tile);
+}
+
+static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    const safe_plan *plan = kernel->state;
+    safe_job job = {kernel, call};
+    return ct_parallel_for_workers(kernel, call, plan->workers, plan->items, run_item, &job, error);
+}
+
+const ct_algorithm ct_cpu_safe = {
+    .name = "cpu.safe",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_KNOWN_GOOD | CT_DETERMINISTIC,
+    .state_bytes = sizeof(safe_plan),
+    .prepare = prepare,
+    .run = run,
+};

@@ -1,0 +1,26 @@
+/* One tile of cpu.safe's output. */
+#pragma once
+
+#include "kernels/cpu/safe/view.h"
+#include "kernels/cpu/vector/dispatch.h"
+
+enum {
+    CT_SAFE_ROWS = 96,
+    CT_SAFE_ROW_BYTES = 256,
+    CT_SAFE_STRIP_ROWS = 6,
+    /* A longer sum keeps its totals in the second half of the rows. */
+    CT_SAFE_SHORT_TERMS = 8192,
+};
+
+typedef struct ct_safe_tile {
+    const ct_problem *problem;
+    const ct_call *call;
+    const ct_safe_view *view;
+    int64_t batch, first_row, first_column;
+    int rows, columns;
+} ct_safe_tile;
+
+/* Named for the type of their sums. */
+typedef void ct_safe_tile_fn(const ct_safe_tile *tile);
+CT_ISA_DECLARE(ct_safe_tile_fn, ct_safe_tile_f32);
+CT_ISA_DECLARE(ct_safe_tile_fn, ct_safe_tile_f64);
