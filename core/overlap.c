@@ -2,11 +2,11 @@
  * search goes from the largest stride down, and ends at once for nested strides. */
 #include "core/overlap.h"
 
-typedef struct search {
+typedef struct overlap_search {
     int64_t stride[CT_AXES], last[CT_AXES];
     int64_t reach_below[CT_AXES]; /* the most that the smaller strides can make up for */
     int64_t steps_left;
-} search;
+} overlap_search;
 
 int ct_tensor_sort_axes(const ct_tensor *tensor, int axes[CT_AXES])
 {
@@ -22,7 +22,7 @@ int ct_tensor_sort_axes(const ct_tensor *tensor, int axes[CT_AXES])
     return count;
 }
 
-static bool can_cancel(search *search, int level, int64_t distance, bool moved)
+static bool can_cancel(overlap_search *search, int level, int64_t distance, bool moved)
 {
     if (level < 0)
         return moved && distance == 0;
@@ -42,7 +42,7 @@ ct_overlap ct_tensor_overlap(const ct_tensor *tensor)
         return CT_DISJOINT;
     int axes[CT_AXES];
     const int count = ct_tensor_sort_axes(tensor, axes);
-    search search = {.steps_left = 1 << 22};
+    overlap_search search = {.steps_left = 1 << 22};
     int64_t reach = 0;
     for (int i = 0; i < count; i++) {
         search.stride[i] = ct_abs(tensor->stride[axes[i]]);

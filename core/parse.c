@@ -17,10 +17,10 @@ static const char gemm_keys[] =
     "m n k batch trans pass " SHARED_KEYS " a_dtype b_dtype c_dtype a_strides b_strides c_strides";
 
 /* Values joined by "x", each of which may be low:high. */
-typedef struct list {
+typedef struct number_list {
     int count; /* 0 if the key is absent */
     int64_t low[CT_MAX_DIMENSIONS], high[CT_MAX_DIMENSIONS];
-} list;
+} number_list;
 
 enum { OPTIONAL = 0, REQUIRED = 1, POSITIVE = 2, PAIRS = 4 };
 
@@ -54,7 +54,7 @@ static int read_integer(const char **text, int64_t *value)
 }
 
 static convtune_status read_list(const ct_fields *fields, const char *key, unsigned rules,
-                                 list *list, ct_error *error)
+                                 number_list *list, ct_error *error)
 {
     const char *value = ct_field(fields, key);
     list->count = 0;
@@ -90,7 +90,7 @@ static convtune_status read_list(const ct_fields *fields, const char *key, unsig
 static convtune_status read_number(const ct_fields *fields, const char *key, unsigned rules,
                                    int64_t *value, ct_error *error)
 {
-    list list;
+    number_list list;
     CT_TRY(read_list(fields, key, rules, &list, error));
     if (list.count > 1)
         return ct_fail(error, CONVTUNE_INVALID, "%s must be one number, not '%.60s'", key,
@@ -103,7 +103,7 @@ static convtune_status read_number(const ct_fields *fields, const char *key, uns
 static convtune_status read_per_dimension(const ct_fields *fields, const char *key, unsigned rules,
                                           int rank, int64_t *low, int64_t *high, ct_error *error)
 {
-    list list;
+    number_list list;
     CT_TRY(read_list(fields, key, rules, &list, error));
     if (list.count > 1 && list.count != rank)
         return ct_fail(error, CONVTUNE_INVALID, "%s has %d values, but in has %d", key, list.count,
@@ -142,7 +142,7 @@ static convtune_status read_conv(const ct_fields *fields, const ct_line_defaults
                                  ct_description *description, ct_error *error)
 {
     convtune_conv *conv = &description->conv;
-    list in;
+    number_list in;
     CT_TRY(read_number(fields, "n", REQUIRED, &conv->n, error));
     CT_TRY(read_number(fields, "c", REQUIRED, &conv->c, error));
     CT_TRY(read_list(fields, "in", REQUIRED, &in, error));
@@ -186,7 +186,7 @@ static convtune_status read_tensor(const ct_fields *fields, ct_role role,
     const int dimensions = ct_role_dimensions(description->is_gemm, description->conv.rank, role);
     char key[16];
     int dtype = CONVTUNE_DTYPE_DEFAULT;
-    list strides;
+    number_list strides;
     snprintf(key, sizeof key, "%s_dtype", name);
     CT_TRY(read_choice(fields, key, ct_dtype_names, &dtype, error));
     snprintf(key, sizeof key, "%s_strides", name);
