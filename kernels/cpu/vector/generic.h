@@ -20,9 +20,16 @@ CT_OUT_OF_LINE ct_vec ct_vec_gather(convtune_dtype dtype, const void *data, int6
 CT_OUT_OF_LINE void ct_vec_scatter(convtune_dtype dtype, void *data, int64_t offset, int64_t stride,
                                    ct_vec value, int count);
 
+CT_OUT_OF_LINE ct_vec ct_load_few_words(const void *data, int count)
+{
+    ct_vec value = ct_vec_zero();
+    memcpy(&value, data, (size_t)count * sizeof(float));
+    return value;
+}
+
 CT_INLINE ct_vec ct_vec_load_first(const float *data, int count)
 {
-    return ct_vec_gather(CONVTUNE_F32, data, 0, 1, count);
+    return ct_load_few_words(data, count);
 }
 
 CT_INLINE void ct_vec_store_first(float *data, ct_vec value, int count)

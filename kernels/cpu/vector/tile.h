@@ -40,8 +40,9 @@ typedef struct ct_tile {
 
 typedef void ct_tile_function(const ct_tile *tile);
 
+/* The same struct for every instruction set, so that portable code can use it. */
 typedef struct ct_tile_set {
-    ct_tile_function *of[CT_TILE_ROWS][CT_TILE_VECTORS]; /* by rows - 1 and vectors - 1 */
+    ct_tile_function *of[CT_TILE_ROWS][4]; /* by rows - 1 and vectors - 1 */
 } ct_tile_set;
 
 extern const ct_tile_set CT_ISA_NAME(ct_f32_tiles);

@@ -44,7 +44,7 @@ CT_INLINE ct_vec ct_vec_zero(void) { return (ct_vec){0}; }
 
 CT_INLINE ct_vec ct_vec_load(const float *data)
 {
-    typedef ct_vec unaligned __attribute__((aligned(4)));
+    typedef ct_vec unaligned __attribute__((aligned(1), may_alias));
     return *(const unaligned *)data;
 }
 

@@ -1,0 +1,22 @@
+/* A matrix product whose rows and terms each run over four axes, done in register tiles. */
+#pragma once
+
+#include "kernels/cpu/dense/fetch.h"
+
+/* Strides in bytes: in a, and in c for an axis of rows or in b for one of terms. */
+typedef struct ct_product_axis {
+    int64_t count, a, other;
+} ct_product_axis;
+
+/* c = alpha * a b + beta * c. An axis of terms may be empty. */
+typedef struct ct_product {
+    const ct_tiling *tiling;
+    const char *a, *b;
+    char *c;
+    ct_product_axis rows[4], terms[4]; /* outermost first */
+    int64_t columns, b_panel;
+    float alpha, beta;
+    ct_fetcher *fetcher; /* moved on after each tile */
+} ct_product;
+
+void ct_multiply(const ct_product *product);

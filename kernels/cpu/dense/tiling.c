@@ -1,0 +1,162 @@
+/* Block sizes, and the scratch layouts that follow from them. */
+#include "kernels/cpu/dense/tiling.h"
+
+enum { WORD_BYTES = 4, LINE_WORDS = 16 };
+
+bool ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device *cpu,
+                     ct_error *why)
+{
+    const ct_dense_routines *routines = CT_ISA_SELECT(ct_dense, cpu->isa);
+    if (view->paired_axis >= 0 &&
+        !(routines->pair_tiles && (cpu->has_bf16 || cpu->isa == CT_ISA_GENERIC_WIDE)))
+        return ct_decline(why, "it needs AVX-512 BF16");
+    const int64_t columns = view->size[CT_VIEW_COLUMN];
+    const int64_t panels = ct_ceil_div(columns, routines->tile_columns);
+    *tiling = (ct_tiling){
+        .view = *view,
+        .routines = routines,
+        .row_axis = view->solves_filter ? CT_VIEW_WEIGHT : CT_VIEW_PIXEL,
+        .term_axis = view->solves_filter ? CT_VIEW_PIXEL : CT_VIEW_WEIGHT,
+        .width = ct_round_up(ct_ceil_div(columns, panels), routines->lanes),
+    };
+    memcpy(tiling->block, view->size, sizeof tiling->block);
+    tiling->block[CT_VIEW_GROUP] = 1;
+    return true;
+}
+
+void ct_tiling_cut(ct_tiling *tiling, int axis, int64_t most, int64_t unit)
+{
+    const int64_t size = tiling->view.size[axis];
+    if (most >= size) {
+        tiling->block[axis] = size;
+        return;
+    }
+    unit = most < unit ? 1 : unit;
+    const int64_t blocks = ct_ceil_div(size, ct_max(1, most / unit * unit));
+    tiling->block[axis] = ct_round_up(ct_ceil_div(size, blocks), unit);
+}
+
+static void cut_inner_first(ct_tiling *tiling, int first, int last, int64_t most, int64_t unit)
+{
+    for (int axis = last; axis >= first; axis--, unit = 1) {
+        ct_tiling_cut(tiling, axis, most, unit);
+        most /= tiling->block[axis];
+    }
+}
+
+void ct_tiling_cut_box(ct_tiling *tiling, int first, int64_t most)
+{
+    const int64_t whole_tiles_and_vectors = CT_TILE_ROWS * LINE_WORDS / 2;
+    const int64_t unit = first != tiling->row_axis         ? LINE_WORDS
+                         : most >= whole_tiles_and_vectors ? whole_tiles_and_vectors
+                                                           : CT_TILE_ROWS;
+    cut_inner_first(tiling, first, first + 3, most, unit);
+}
+
+void ct_tiling_cut_weights(ct_tiling *tiling, int64_t most, int64_t least_channels)
+{
+    const int64_t taps = ct_volume(tiling->view.size, CT_VIEW_TAP);
+    const int64_t channels = ct_min(most, ct_max(most / taps, least_channels));
+    ct_tiling_cut(tiling, CT_VIEW_CHANNEL, channels, LINE_WORDS);
+    cut_inner_first(tiling, CT_VIEW_WEIGHT, CT_VIEW_CHANNEL - 1,
+                    ct_min(most / tiling->block[CT_VIEW_CHANNEL], CT_MAX_SEGMENTS), 1);
+}
+
+ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand)
+{
+    ct_layout layout = {.panel = tiling->width * WORD_BYTES};
+    memcpy(layout.stride, operand->stride, sizeof layout.stride);
+    layout.stride[CT_VIEW_COLUMN] = WORD_BYTES;
+    return layout;
+}
+
+static ct_layout staged_layout(const ct_tiling *tiling)
+{
+    /* An odd number of cache lines to a pixel spreads neighbours over the cache's sets. */
+    const int64_t channels = tiling->block[CT_VIEW_CHANNEL];
+    const int64_t lines = ct_ceil_div(channels, LINE_WORDS);
+    const int64_t words =
+        channels < LINE_WORDS ? channels : (lines > 4 ? lines | 1 : lines) * LINE_WORDS;
+    ct_layout layout = {.stride[CT_VIEW_CHANNEL] = WORD_BYTES, .bytes = words * WORD_BYTES};
+    for (int d = CT_DIMS - 1; d >= 0; d--) {
+        const ct_window *window = &tiling->view.window[d];
+        const int64_t reach = (tiling->block[CT_VIEW_PIXEL + d] - 1) * window->stride +
+                              (tiling->block[CT_VIEW_TAP + d] - 1) * window->dilation;
+        const int64_t extent = reach / window->spread + 1;
+        layout.stride[CT_VIEW_PIXEL + d] = layout.bytes;
+        layout.bytes = ct_saturating_mul(
+            layout.bytes, tiling->pads_source ? extent : ct_min(extent, window->input));
+    }
+    layout.bytes = ct_round_up(layout.bytes, LINE_WORDS * WORD_BYTES);
+    return layout;
+}
+
+static ct_layout panel_layout(const ct_tiling *tiling, const int order[4])
+{
+    ct_layout layout = {.stride[CT_VIEW_COLUMN] = WORD_BYTES, .panel = tiling->width * WORD_BYTES};
+    for (int i = 3; i >= 0; i--) {
+        layout.stride[order[i]] = layout.panel;
+        layout.panel = ct_saturating_mul(layout.panel, tiling->block[order[i]]);
+    }
+    const int64_t panels = ct_ceil_div(tiling->block[CT_VIEW_COLUMN], tiling->width);
+    layout.bytes = ct_round_up(ct_saturating_mul(layout.panel, panels), LINE_WORDS * WORD_BYTES);
+    return layout;
+}
+
+static ct_layout layout_of(const ct_tiling *tiling, const ct_operand *operand, int first,
+                           bool is_in_scratch)
+{
+    if (!is_in_scratch)
+        return ct_layout_in_place(tiling, operand);
+    /* Sums for a channels-first filter take its order, so that they leave in long runs. */
+    const int last_tap = CT_VIEW_CHANNEL - 1;
+    if (first == CT_VIEW_WEIGHT && tiling->view.solves_filter &&
+        ct_abs(operand->stride[CT_VIEW_CHANNEL]) > ct_abs(operand->stride[last_tap]))
+        return panel_layout(tiling, (int[]){CT_VIEW_CHANNEL, first, first + 1, first + 2});
+    return panel_layout(tiling, (int[]){first, first + 1, first + 2, first + 3});
+}
+
+void ct_tiling_update(ct_tiling *tiling)
+{
+    const ct_view *view = &tiling->view;
+    for (int axis = 0; axis < CT_VIEW_AXES; axis++)
+        tiling->blocks[axis] = ct_ceil_div(view->size[axis], tiling->block[axis]);
+    tiling->source =
+        tiling->stages_source ? staged_layout(tiling) : ct_layout_in_place(tiling, &view->source);
+    tiling->vectors =
+        layout_of(tiling, ct_vector_operand(view), tiling->term_axis, tiling->packs_vectors);
+    tiling->sums =
+        layout_of(tiling, ct_output_operand(view), tiling->row_axis, tiling->buffers_sums);
+    tiling->scratch_bytes = tiling->source.bytes + tiling->vectors.bytes + tiling->sums.bytes;
+}
+
+int64_t ct_tiling_outputs(const ct_tiling *tiling)
+{
+    return tiling->blocks[CT_VIEW_GROUP] * ct_volume(tiling->blocks, tiling->row_axis) *
+           tiling->blocks[CT_VIEW_COLUMN];
+}
+
+/* Takes this axis's digit from `index`, and returns the rest. */
+static int64_t select_along(const ct_tiling *tiling, int axis, int64_t index, ct_block *block)
+{
+    const int64_t blocks = tiling->blocks[axis], size = tiling->block[axis];
+    const int64_t rest = blocks == 1 ? index : index / blocks;
+    block->first[axis] = (index - rest * blocks) * size;
+    block->count[axis] = ct_min(size, tiling->view.size[axis] - block->first[axis]);
+    return rest;
+}
+
+void ct_select_output(const ct_tiling *tiling, int64_t output, ct_block *block)
+{
+    output = select_along(tiling, CT_VIEW_COLUMN, output, block);
+    for (int axis = tiling->row_axis + 3; axis >= tiling->row_axis; axis--)
+        output = select_along(tiling, axis, output, block);
+    select_along(tiling, CT_VIEW_GROUP, output, block);
+    select_along(tiling, CT_VIEW_TAP, 0, block);
+}
+
+void ct_select_chunk(const ct_tiling *tiling, int64_t chunk, ct_block *block)
+{
+    for (int axis = tiling->term_axis + 3; axis >= tiling->term_axis; axis--)
+        chunk = select_along(tiling, axis, chunk, block);
+}

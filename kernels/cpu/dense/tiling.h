@@ -1,0 +1,98 @@
+/* Cuts a view into blocks, and says where each block's three operands lie while it is multiplied.
+ *
+ * The source gives the tile's rows. Of the filter and the result, the input gives the vectors and
+ * the output takes the sums. Each is used where it lies if it can be, or else in scratch memory:
+ * the source channels-last, the other two as panels that are one tile wide. */
+#pragma once
+
+#include "kernels/cpu/dense/routines.h"
+#include "kernels/cpu/dense/view.h"
+#include "kernels/cpu/device.h"
+
+enum {
+    CT_VIEW_WEIGHT = CT_VIEW_TAP + 1, /* first of the four axes that cover the taps and channels */
+    CT_MAX_SEGMENTS = 256,            /* bounds the product of a block's three outer term axes */
+    CT_MAX_CHAIN = 1024,              /* the most f32 that one running sum may take */
+    CT_STACK_SCRATCH_BYTES = 64 << 10,
+};
+
+typedef struct ct_block {
+    int64_t first[CT_VIEW_AXES], count[CT_VIEW_AXES];
+} ct_block;
+
+typedef struct ct_layout {
+    int64_t stride[CT_VIEW_AXES], panel; /* bytes */
+    int64_t bytes;                       /* of scratch memory; 0 for an operand in place */
+} ct_layout;
+
+typedef struct ct_tiling {
+    ct_view view;
+    const ct_dense_routines *routines;
+    int row_axis, term_axis; /* each the first of four: CT_VIEW_PIXEL and CT_VIEW_WEIGHT */
+    int64_t width;           /* columns in a panel */
+
+    /* The algorithm's choices. */
+    int64_t block[CT_VIEW_AXES];
+    bool stages_source, pads_source, packs_vectors, buffers_sums;
+    bool keeps_panel; /* a panel stays in L1 while rows pass, and not the other way round */
+
+    /* What ct_tiling_update() derives from them. */
+    int64_t blocks[CT_VIEW_AXES];
+    ct_layout source, vectors, sums;
+    int64_t scratch_bytes;
+} ct_tiling;
+
+/* Starts with one block for each group. False if the view is paired and this CPU cannot do that. */
+bool ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device *cpu,
+                     ct_error *why);
+
+/* Cuts one axis into even blocks of at most `most`, in multiples of `unit` where that allows. */
+void ct_tiling_cut(ct_tiling *tiling, int axis, int64_t most, int64_t unit);
+
+/* Cuts four axes into blocks of at most `most` in all, keeping inner axes whole where it can. */
+void ct_tiling_cut_box(ct_tiling *tiling, int first, int64_t most);
+
+/* Cuts the taps and channels likewise, but the taps only to keep `least_channels` together. */
+void ct_tiling_cut_weights(ct_tiling *tiling, int64_t most, int64_t least_channels);
+
+void ct_tiling_update(ct_tiling *tiling);
+
+/* The layout of an operand that is used where it lies. */
+ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand);
+
+/* Blocks of the output, and the blocks of terms that each sums. */
+int64_t ct_tiling_outputs(const ct_tiling *tiling);
+static inline int64_t ct_tiling_chunks(const ct_tiling *tiling)
+{
+    return ct_volume(tiling->blocks, tiling->term_axis);
+}
+
+/* Sets `block` to the output of that number, and then to one of its chunks. */
+void ct_select_output(const ct_tiling *tiling, int64_t output, ct_block *block);
+void ct_select_chunk(const ct_tiling *tiling, int64_t chunk, ct_block *block);
+
+/* The input and the output among the filter and the result. */
+static inline const ct_operand *ct_vector_operand(const ct_view *view)
+{
+    return view->solves_filter ? &view->result : &view->filter;
+}
+
+static inline const ct_operand *ct_output_operand(const ct_view *view)
+{
+    return view->solves_filter ? &view->filter : &view->result;
+}
+
+static inline int64_t ct_block_offset(const ct_block *block, const ct_operand *operand)
+{
+    int64_t offset = operand->origin;
+    for (int axis = 0; axis < CT_VIEW_AXES; axis++)
+        offset += block->first[axis] * operand->stride[axis];
+    return offset;
+}
+
+/* How many tiles a block takes, at least. */
+static inline int64_t ct_block_tiles(const ct_tiling *tiling, const ct_block *block)
+{
+    return ct_ceil_div(ct_volume(block->count, tiling->row_axis), CT_TILE_ROWS) *
+           ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
+}

@@ -1,0 +1,32 @@
+/* Moves a block's operands between the caller's tensors and scratch memory. */
+#pragma once
+
+#include "kernels/cpu/dense/tiling.h"
+
+/* The caller's pointer for one of a view's inputs. */
+static inline const char *ct_input(const ct_call *call, const ct_operand *operand)
+{
+    return operand->is_b ? call->b : call->a;
+}
+
+/* `block`, but with the source pixels that it reads in place of its own. They may be none. Padding
+ * is left out if `clips`. */
+ct_block ct_footprint(const ct_view *view, const ct_block *block, bool clips);
+
+/* Where a block's source lies. Pixel 0 would be at data + offset, which need not be readable. */
+typedef struct ct_source {
+    const char *data;
+    int64_t offset;
+} ct_source;
+
+/* Stages the source in `scratch` first, if the tiling says so. */
+ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call, const ct_block *block,
+                          char *scratch);
+
+/* Writes the block's vectors as panels, with the layout tiling->vectors. */
+void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_block *block,
+                     char *panels);
+
+/* Writes the block's output from sums that have the layout tiling->sums. */
+void ct_store_sums(const ct_tiling *tiling, const ct_call *call, const ct_epilogue *epilogue,
+                   const ct_block *block, char *sums);

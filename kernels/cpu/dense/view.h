@@ -1,0 +1,82 @@
+/* Every pass of a convolution, and every GEMM, as one sum over three tensors:
+ *
+ *     result[pixel, column] = sum of source[at(pixel, tap), channel] * filter[tap, channel, column]
+ *
+ * A data gradient has this form once its filter is flipped and its source spread out. A filter
+ * gradient has the same three tensors, and solves for the filter. */
+#pragma once
+
+#include "core/problem.h"
+
+enum { CT_DIMS = 4 }; /* batch, depth, height and width; the batch has one tap */
+
+enum {
+    CT_VIEW_GROUP,
+    CT_VIEW_PIXEL,
+    CT_VIEW_TAP = CT_VIEW_PIXEL + CT_DIMS,
+    CT_VIEW_CHANNEL = CT_VIEW_TAP + CT_DIMS,
+    CT_VIEW_COLUMN,
+    CT_VIEW_AXES,
+    CT_VIEW_WIDTH = CT_VIEW_TAP - 1,
+};
+
+/* at(pixel, tap) = (pixel * stride + tap * dilation - pad) / spread, where that is a whole number
+ * below `input`. At most one of `stride` and `spread` is above 1. */
+typedef struct ct_window {
+    int64_t input, stride, dilation, pad, spread;
+} ct_window;
+
+typedef struct ct_operand {
+    convtune_dtype dtype;
+    int64_t origin;               /* bytes from the caller's pointer */
+    int64_t stride[CT_VIEW_AXES]; /* bytes; 0 along the axes that it lacks */
+    int64_t partner;              /* in a paired view: bytes from a word's low bf16 to its high */
+    bool is_b;                    /* of the two inputs, this one is ct_call.b */
+} ct_operand;
+
+typedef struct ct_view {
+    bool solves_filter;
+    int64_t size[CT_VIEW_AXES];
+    ct_window window[CT_DIMS];
+    ct_operand source, filter, result;
+    ct_operand bias;  /* shaped like the output; its strides count elements */
+    int paired_axis;  /* each step along it covers two bf16; negative if there is none */
+    bool has_odd_end; /* the last step along it covers only one */
+} ct_view;
+
+/* These return false, and say why, for a problem or a view that cannot take the form. */
+bool ct_view_of(const ct_problem *problem, ct_view *view, ct_error *why);
+
+/* For a plain matrix product: makes the other input the one that vectors run along. */
+bool ct_view_swap(ct_view *view, ct_error *why);
+
+/* For a plain matrix product: makes it a filter gradient whose pixels are the terms. */
+bool ct_view_as_reduction(ct_view *view, ct_error *why);
+
+/* Takes the terms of the sum two at a time, as the bf16 instruction does. It comes last. */
+bool ct_view_pair(ct_view *view, ct_error *why);
+
+/* The share of all (pixel, tap) combinations that meet the source. */
+double ct_view_density(const ct_view *view);
+
+/* The product of the four sizes from `first`, which is CT_VIEW_PIXEL or CT_VIEW_TAP. */
+static inline int64_t ct_volume(const int64_t size[CT_VIEW_AXES], int first)
+{
+    return ct_saturating_mul(ct_saturating_mul(size[first], size[first + 1]),
+                             ct_saturating_mul(size[first + 2], size[first + 3]));
+}
+
+/* Whether the operand's words lie ready for the register tile, with no conversion. */
+static inline bool ct_operand_is_words(const ct_view *view, const ct_operand *operand)
+{
+    if (view->paired_axis < 0)
+        return operand->dtype == CONVTUNE_F32;
+    return operand->partner == 2 && !view->has_odd_end;
+}
+
+/* Whether it holds f32 that are neighbours along the columns. */
+static inline bool ct_operand_is_vectors(const ct_view *view, const ct_operand *operand)
+{
+    return operand->dtype == CONVTUNE_F32 &&
+           (view->size[CT_VIEW_COLUMN] == 1 || operand->stride[CT_VIEW_COLUMN] == 4);
+}
