@@ -1,2 +1,9 @@
+convtune_add_objects(convtune_cuda describe.c device.c driver.c launch.c open.c resources.c
+                     safe/safe.c)
+convtune_add_device_kind(ct_cuda_kind)
+
+convtune_add_cuda_module(convtune_cuda safe safe/safe.cu)
+convtune_add_algorithms(ct_cuda_safe)
+
 add_subdirectory(tensor)
 add_subdirectory(grouped)

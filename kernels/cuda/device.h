@@ -25,7 +25,7 @@ typedef struct ct_cuda_device {
     int shared_per_sm;
     int l2_bytes;
     ct_cuda_rates rates;
-    struct ct_cuda_attachments *attachments;
+    struct ct_cuda_resources *resources; /* loaded modules and attachments */
 } ct_cuda_device;
 
 extern const ct_device_kind ct_cuda_kind;

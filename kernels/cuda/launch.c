@@ -1,0 +1,53 @@
+/* Launches a kernel, and builds the parts of its parameters that all algorithms share. */
+#include "kernels/cuda/device.h"
+
+convtune_status ct_cuda_launch(const ct_cuda_device *device, const ct_cuda_function *function,
+                               ct_cuda_grid grid, const void *params, void *stream, ct_error *error)
+{
+    void *arguments[] = {(void *)params};
+    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    /* The driver checks the limits, but cannot see what does not fit its arguments. */
+    if (ct_max(grid.x, ct_max(grid.y, grid.z)) <= UINT32_MAX)
+        result = device->driver->cuLaunchKernel(
+            function->handle, (unsigned)ct_max(grid.x, 1), (unsigned)ct_max(grid.y, 1),
+            (unsigned)ct_max(grid.z, 1), (unsigned)function->threads, 1, 1,
+            (unsigned)function->shared_bytes, stream, arguments, NULL);
+    const convtune_status status =
+        ct_cuda_check(device->driver, result, error, "launching %s", function->name);
+    if (status != CONVTUNE_OK)
+        error->output_intact = status != CONVTUNE_DEVICE_LOST;
+    return status;
+}
+
+ct_cuda_epilogue ct_cuda_make_epilogue(const ct_problem *problem, const ct_call *call)
+{
+    return (ct_cuda_epilogue){
+        .out = call->out,
+        .bias = problem->has_bias ? call->bias : NULL,
+        .alpha = (float)call->alpha,
+        .beta = (float)call->beta,
+        .out_dtype = ct_problem_out(problem)->dtype,
+        .bias_dtype = problem->bias.dtype,
+        .activation = problem->activation,
+        .is_plain = call->alpha == 1 && call->beta == 0 && !problem->has_bias &&
+                    problem->activation == CONVTUNE_IDENTITY,
+    };
+}
+
+bool ct_cuda_fits_32_bits(const ct_problem *problem, ct_error *why)
+{
+    int64_t largest = problem->has_bias ? ct_tensor_span(&problem->bias) : 0;
+    const ct_tensor *const tensors[] = {&problem->x, &problem->w, &problem->y};
+    for (int i = 0; i < CT_COUNT(tensors); i++)
+        largest =
+            ct_max(largest, ct_max(ct_tensor_span(tensors[i]), ct_tensor_elements(tensors[i])));
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        const int64_t padded = problem->x.size[CT_DEPTH + d] + ct_abs(problem->pad_low[d]) +
+                               ct_abs(problem->pad_high[d]);
+        largest = ct_max(largest, ct_max(padded, ct_max(problem->stride[d], problem->dilation[d])));
+    }
+    if (largest >= INT64_C(1) << 30)
+        return ct_decline(why, "its indices are 32-bit, and this problem spans %lld elements",
+                          (long long)largest);
+    return true;
+}

@@ -1,0 +1,32 @@
+/* The parameter of cuda.safe's kernels. Every pass is the same walk, with other numbers. */
+#pragma once
+
+#include "kernels/cuda/params.h"
+
+enum { CT_SAFE_THREADS = 128, CT_SAFE_OUT_AXES = 6, CT_SAFE_SUM_AXES = 4 };
+
+/* An axis of the output, with what one step along it adds to each offset and position. */
+typedef struct ct_safe_out_axis {
+    int64_t size, a, b, out, bias;
+    int64_t position[3];
+} ct_safe_out_axis;
+
+/* A spatial axis of the sum. A term counts if its position is `divisor` times an index of `a`. */
+typedef struct ct_safe_window {
+    int64_t size, b;
+    int64_t origin, step, divisor; /* position = origin + step * index + the output's part */
+    int64_t a_size, a_stride;
+} ct_safe_window;
+
+typedef struct ct_safe_params {
+    const void *a, *b;
+    convtune_dtype a_dtype, b_dtype;
+    ct_cuda_epilogue epilogue;
+    double alpha, beta; /* the epilogue's, in full */
+    int64_t elements;
+    ct_safe_out_axis out[CT_SAFE_OUT_AXES]; /* fastest first */
+    ct_safe_window windows[3];
+    int64_t inner_size, inner_a, inner_b; /* the sum's last axis: channels, or wgrad's images */
+    int team_shift;                       /* 0: a thread for each element; 5: a warp */
+    int team_axis;                        /* the axis of the sum that a warp's lanes share out */
+} ct_safe_params;
