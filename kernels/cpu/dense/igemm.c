@@ -262,14 +262,12 @@ static bool fit_blocks(igemm_plan *plan, const ct_cpu_device *cpu, ct_error *why
     return ct_decline(why, "no block fits its scratch memory");
 }
 
-static bool choose_places(igemm_plan *plan, const ct_problem *problem, ct_error *why)
+static bool choose_places(igemm_plan *plan, ct_error *why)
 {
     ct_tiling *tiling = &plan->tiling;
     const ct_view *view = &tiling->view;
     const int64_t pixels = ct_volume(view->size, CT_VIEW_PIXEL);
-    const bool has_near_channels =
-        view->size[CT_VIEW_CHANNEL] <= 4 || view->source.stride[CT_VIEW_CHANNEL] == 4;
-    tiling->stages_source = !ct_operand_is_words(view, &view->source) || !has_near_channels;
+    tiling->stages_source = !ct_source_suits_rows(view);
     tiling->buffers_sums = !ct_operand_is_vectors(view, &view->result);
     tiling->packs_vectors = true;
     tiling->keeps_panel = plan->use == FILTER_STREAMED;
@@ -278,7 +276,6 @@ static bool choose_places(igemm_plan *plan, const ct_problem *problem, ct_error 
         return ct_decline(why, "it is for few rows, and an f32 filter with neighbouring columns");
     if (plan->use == FILTER_SHARED && !view->filter.is_b)
         return ct_decline(why, "only b is packed ahead");
-    (void)problem;
     return true;
 }
 
@@ -294,8 +291,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     ct_view view;
     plan->use = (filter_use)ct_variant_kind(kernel);
     if (!ct_view_of(kernel->problem, &view, error) ||
-        !ct_variant_start(kernel, view, tiling, error) ||
-        !choose_places(plan, kernel->problem, error) || !fit_blocks(plan, cpu, error))
+        !ct_variant_start(kernel, view, tiling, error) || !choose_places(plan, error) ||
+        !fit_blocks(plan, cpu, error))
         return CONVTUNE_UNSUPPORTED;
     plan->schedule = (ct_schedule){.splits = 1, .shares_vectors = plan->use == FILTER_SHARED};
     tiling->packs_vectors = plan->use != FILTER_STREAMED;

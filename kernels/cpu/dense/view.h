@@ -80,3 +80,11 @@ static inline bool ct_operand_is_vectors(const ct_view *view, const ct_operand *
     return operand->dtype == CONVTUNE_F32 &&
            (view->size[CT_VIEW_COLUMN] == 1 || operand->stride[CT_VIEW_COLUMN] == 4);
 }
+
+/* Whether a tile can take pixels as its rows straight from the source: a row's channels must lie
+ * together, unless they are so few that each can be a stream of its own. */
+static inline bool ct_source_suits_rows(const ct_view *view)
+{
+    return ct_operand_is_words(view, &view->source) &&
+           (view->size[CT_VIEW_CHANNEL] <= 4 || view->source.stride[CT_VIEW_CHANNEL] == 4);
+}

@@ -1,0 +1,351 @@
+/* cpu.col2im: for outputs with too few channels to fill a vector, such as a first layer's data
+ * gradient.
+ *
+ * Vectors run along the filter's height, width and columns together. So the tile gives each source
+ * pixel's whole patch of the output, and the patches are then added up where they overlap. A work
+ * item is a box within one plane of the output. */
+#include "kernels/cpu/dense/product.h"
+#include "kernels/cpu/dense/transfer.h"
+#include "kernels/cpu/dense/variants.h"
+#include "kernels/cpu/parallel.h"
+
+enum { DEPTH = 1, HEIGHT = 2, WIDTH = 3 }; /* the view's dimensions */
+enum { MOST_COLUMNS = 12, MOST_PATCH = 1024, BOX_FLOATS = 24 << 10, PATCHES_FLOATS = 6 << 10 };
+
+typedef struct col2im_plan {
+    ct_tiling boxes;     /* of the output; its sums have a margin on both sides of each row */
+    ct_tiling strips;    /* of the source, as a plain product whose columns are a patch */
+    int64_t margin;      /* bytes */
+    int64_t patch_row;   /* floats for one row of the filter */
+    int64_t patch_pitch; /* floats from a patch to the next, and likewise in the packed filter */
+    int64_t filter_bytes, patches_bytes, worker_bytes;
+    int workers;
+} col2im_plan;
+
+typedef struct col2im_run {
+    const col2im_plan *plan;
+    const ct_call *call;
+    ct_epilogue epilogue;
+} col2im_run;
+
+typedef struct box_job {
+    const col2im_run *run;
+    ct_block box;
+    const float *filter; /* for the present depth tap */
+    char *sums, *staged;
+    float *patches;
+} box_job;
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* The packed filter is in the order group, depth tap, channel, patch. An item is one of the first
+ * two. A patch has the taps in reverse, which is the order of the pixels that they reach. */
+static void pack_item(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    const col2im_run *run = arg;
+    const ct_view *view = &run->plan->boxes.view;
+    const int64_t *size = view->size, *stride = view->filter.stride;
+    const int64_t pitch = run->plan->patch_pitch, depths = size[CT_VIEW_TAP + DEPTH];
+    const char *plane = ct_input(run->call, &view->filter) + view->filter.origin +
+                        item / depths * stride[CT_VIEW_GROUP] +
+                        item % depths * stride[CT_VIEW_TAP + DEPTH];
+    float *packed = (float *)run->call->workspace + item * size[CT_VIEW_CHANNEL] * pitch;
+    memset(packed, 0, (size_t)(size[CT_VIEW_CHANNEL] * pitch) * sizeof *packed);
+    for (int64_t channel = 0; channel < size[CT_VIEW_CHANNEL]; channel++) {
+        float *to = packed + channel * pitch;
+        for (int64_t h = size[CT_VIEW_TAP + HEIGHT] - 1; h >= 0; h--)
+            for (int64_t w = size[CT_VIEW_TAP + WIDTH] - 1; w >= 0; w--) {
+                const char *from = plane + channel * stride[CT_VIEW_CHANNEL] +
+                                   h * stride[CT_VIEW_TAP + HEIGHT] +
+                                   w * stride[CT_VIEW_TAP + WIDTH];
+                for (int64_t column = 0; column < size[CT_VIEW_COLUMN]; column++)
+                    *to++ = (float)ct_load(view->filter.dtype,
+                                           from + column * stride[CT_VIEW_COLUMN], 0);
+            }
+    }
+}
+
+/* Where a source pixel's patch starts along `d`, counted from the box's first pixel. */
+static int64_t patch_start(const box_job *job, int d, int64_t source_pixel)
+{
+    const ct_view *view = &job->run->plan->boxes.view;
+    const ct_window *window = &view->window[d];
+    return source_pixel * window->spread + window->pad -
+           (view->size[CT_VIEW_TAP + d] - 1) * window->dilation - job->box.first[CT_VIEW_PIXEL + d];
+}
+
+/* Adds one row of each of `count` neighbouring patches. It takes those that do not overlap
+ * together, because a load that partly overlaps a recent store must wait for it. */
+static void add_patch_rows(const col2im_plan *plan, float *to, const float *from, int64_t count)
+{
+    const ct_tiling *boxes = &plan->boxes;
+    const ct_window *window = &boxes->view.window[WIDTH];
+    const int64_t columns = boxes->view.size[CT_VIEW_COLUMN], step = window->spread * columns;
+    const int64_t run = window->dilation == 1 ? plan->patch_row : columns;
+    const int64_t turns =
+        ct_min(count, ct_ceil_div(ct_round_up(run, boxes->routines->lanes), step));
+    for (int64_t done = 0; done < plan->patch_row; done += run)
+        for (int64_t turn = 0; turn < turns; turn++)
+            boxes->routines->add(to + done * window->dilation + turn * step, turns * step,
+                                 from + done + turn * plan->patch_pitch, turns * plan->patch_pitch,
+                                 ct_ceil_div(count - turn, turns), run);
+}
+
+static void multiply_strip(const box_job *job, const ct_block *strip, int64_t first_row,
+                           int64_t rows, ct_fetcher *fetcher)
+{
+    const col2im_plan *plan = job->run->plan;
+    const ct_tiling *strips = &plan->strips;
+    const int64_t *a = strips->source.stride, pitch = plan->patch_pitch * 4;
+    const int64_t width = strip->count[CT_VIEW_WIDTH];
+    ct_source source = ct_place_source(strips, job->run->call, strip, job->staged);
+    for (int axis = CT_VIEW_PIXEL; axis < CT_VIEW_TAP; axis++)
+        source.offset += strip->first[axis] * a[axis];
+    ct_multiply(&(ct_product){
+        .tiling = strips,
+        .a = source.data + source.offset,
+        .b = (const char *)(job->filter + first_row * plan->patch_row),
+        .c = (char *)job->patches,
+        .rows = {{.count = 1},
+                 {.count = 1},
+                 {strip->count[CT_VIEW_PIXEL + HEIGHT], a[CT_VIEW_PIXEL + HEIGHT], width * pitch},
+                 {width, a[CT_VIEW_WIDTH], pitch}},
+        .terms = {{.count = 1},
+                  {.count = 1},
+                  {.count = 1},
+                  {strip->count[CT_VIEW_CHANNEL], a[CT_VIEW_CHANNEL], pitch}},
+        .columns = rows * plan->patch_row,
+        .b_panel = strips->width * 4,
+        .alpha = 1,
+        .fetcher = fetcher,
+    });
+}
+
+static void add_strip(const box_job *job, const ct_block *strip, ct_fetcher *fetcher)
+{
+    const col2im_plan *plan = job->run->plan;
+    const ct_tiling *boxes = &plan->boxes;
+    const ct_window *window = &boxes->view.window[HEIGHT];
+    const int64_t lines = strip->count[CT_VIEW_PIXEL + HEIGHT], width = strip->count[CT_VIEW_WIDTH];
+    const int64_t box_rows = job->box.count[CT_VIEW_PIXEL + HEIGHT];
+    const int64_t top = patch_start(job, HEIGHT, strip->first[CT_VIEW_PIXEL + HEIGHT]);
+    const int64_t left = patch_start(job, WIDTH, strip->first[CT_VIEW_WIDTH]);
+
+    /* Only the rows of a patch that can fall in the box are worked out. */
+    const int64_t last_top = top + (lines - 1) * window->spread;
+    const int64_t first = ct_max(0, ct_ceil_div(-last_top, window->dilation));
+    const int64_t end = ct_min(boxes->view.size[CT_VIEW_TAP + HEIGHT],
+                               ct_ceil_div(box_rows - top, window->dilation));
+    if (first >= end)
+        return;
+    multiply_strip(job, strip, first, end - first, fetcher);
+    for (int64_t line = 0; line < lines; line++)
+        for (int64_t row = first; row < end; row++) {
+            const int64_t y = top + line * window->spread + row * window->dilation;
+            if (y < 0 || y >= box_rows)
+                continue;
+            char *to = job->sums + y * boxes->sums.stride[CT_VIEW_PIXEL + HEIGHT] +
+                       left * boxes->sums.stride[CT_VIEW_WIDTH];
+            add_patch_rows(plan, (float *)to,
+                           job->patches + line * width * plan->patch_pitch +
+                               (row - first) * plan->patch_row,
+                           width);
+        }
+}
+
+/* Moves `strip` on through `plane`; false at its end. */
+static bool next_strip(const ct_tiling *strips, const ct_block *plane, ct_block *strip)
+{
+    for (int axis = CT_VIEW_WIDTH; axis >= CT_VIEW_PIXEL + HEIGHT; axis--) {
+        const int64_t end = plane->first[axis] + plane->count[axis];
+        const bool wraps = strip->first[axis] + strip->count[axis] == end;
+        strip->first[axis] = wraps ? plane->first[axis] : strip->first[axis] + strip->count[axis];
+        strip->count[axis] = ct_min(strips->block[axis], end - strip->first[axis]);
+        if (!wraps)
+            return true;
+    }
+    return false;
+}
+
+static void add_plane(const box_job *job, const ct_block *plane)
+{
+    const ct_tiling *strips = &job->run->plan->strips;
+    const ct_operand *source = &strips->view.source;
+    ct_block next = *plane;
+    next_strip(strips, plane, &next); /* from the whole plane it wraps to the first strip */
+    for (bool goes_on = true; goes_on;) {
+        const ct_block strip = next;
+        ct_fetcher fetcher;
+        ct_fetch_nothing(&fetcher);
+        goes_on = next_strip(strips, plane, &next);
+        if (goes_on)
+            ct_fetch_block(&fetcher, ct_input(job->run->call, source), source, &next);
+        ct_fetch_over(&fetcher, ct_block_tiles(strips, &strip));
+        add_strip(job, &strip, &fetcher);
+    }
+}
+
+static void run_item(void *arg, int64_t item, int worker)
+{
+    const col2im_run *run = arg;
+    const col2im_plan *plan = run->plan;
+    const ct_tiling *boxes = &plan->boxes;
+    char *scratch = (char *)run->call->workspace + plan->filter_bytes + worker * plan->worker_bytes;
+    box_job job = {
+        .run = run,
+        .sums = scratch + plan->margin,
+        .patches = (float *)(scratch + boxes->sums.bytes),
+        .staged = scratch + boxes->sums.bytes + plan->patches_bytes,
+    };
+    memset(scratch, 0, (size_t)boxes->sums.bytes);
+    ct_select_output(boxes, item, &job.box);
+    const int64_t depths = boxes->view.size[CT_VIEW_TAP + DEPTH];
+    for (int64_t depth = 0; depth < depths; depth++) {
+        ct_select_chunk(boxes, depth, &job.box);
+        job.filter = (const float *)run->call->workspace +
+                     (job.box.first[CT_VIEW_GROUP] * depths + depth) *
+                         job.box.count[CT_VIEW_CHANNEL] * plan->patch_pitch;
+        ct_block plane = ct_footprint(&boxes->view, &job.box, true);
+        for (int tap = CT_VIEW_TAP; tap < CT_VIEW_CHANNEL; tap++)
+            plane.first[tap] = 0, plane.count[tap] = 1;
+        plane.count[CT_VIEW_COLUMN] = plan->strips.view.size[CT_VIEW_COLUMN];
+        if (ct_volume(plane.count, CT_VIEW_PIXEL) > 0)
+            add_plane(&job, &plane);
+    }
+    ct_store_sums(boxes, run->call, &run->epilogue, &job.box, job.sums);
+}
+
+static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    const col2im_plan *plan = kernel->state;
+    const int64_t *size = plan->boxes.view.size;
+    col2im_run run = {plan, call, ct_epilogue_of(kernel->problem, call)};
+    CT_TRY(ct_parallel_for_workers(kernel, call, plan->workers,
+                                   size[CT_VIEW_GROUP] * size[CT_VIEW_TAP + DEPTH], pack_item, &run,
+                                   error));
+    return ct_parallel_for_workers(kernel, call, plan->workers, ct_tiling_outputs(&plan->boxes),
+                                   run_item, &run, error);
+}
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+static bool suits(const ct_view *view, ct_error *why)
+{
+    const int64_t *size = view->size;
+    const int64_t taps = size[CT_VIEW_TAP + HEIGHT] * size[CT_VIEW_TAP + WIDTH];
+    if (view->solves_filter || size[CT_VIEW_COLUMN] > MOST_COLUMNS || taps == 1)
+        return ct_decline(why, "it is for outputs of up to %d channels, and several taps",
+                          MOST_COLUMNS);
+    if (view->window[HEIGHT].stride > 1 || view->window[WIDTH].stride > 1)
+        return ct_decline(why, "in a forward pass it needs a stride of 1");
+    const int64_t reach = (size[CT_VIEW_TAP + WIDTH] - 1) * view->window[WIDTH].dilation;
+    if (taps * size[CT_VIEW_COLUMN] > MOST_PATCH || reach > MOST_PATCH ||
+        size[CT_VIEW_CHANNEL] > CT_MAX_CHAIN || ct_volume(size, CT_VIEW_TAP) > CT_MAX_CHAIN)
+        return ct_decline(why, "the filter is too large");
+    return true;
+}
+
+/* No size depends on the threads, since the boxes decide the order of each sum. */
+static void plan_boxes(col2im_plan *plan)
+{
+    ct_tiling *boxes = &plan->boxes;
+    const int64_t *size = boxes->view.size, pixel_bytes = size[CT_VIEW_COLUMN] * 4;
+    const int64_t reach = (size[CT_VIEW_TAP + WIDTH] - 1) * boxes->view.window[WIDTH].dilation;
+    ct_tiling_cut(boxes, CT_VIEW_WIDTH, BOX_FLOATS / 4 / size[CT_VIEW_COLUMN], 1);
+    const int64_t row_bytes = (boxes->block[CT_VIEW_WIDTH] + 2 * reach) * pixel_bytes;
+    ct_tiling_cut(boxes, CT_VIEW_PIXEL + HEIGHT, BOX_FLOATS * 4 / row_bytes, 1);
+    boxes->block[CT_VIEW_PIXEL] = boxes->block[CT_VIEW_PIXEL + DEPTH] = 1;
+    boxes->block[CT_VIEW_TAP + DEPTH] = 1;
+    ct_tiling_update(boxes);
+    boxes->width = MOST_COLUMNS;
+    boxes->sums = (ct_layout){
+        .stride = {[CT_VIEW_PIXEL + HEIGHT] = row_bytes,
+                   [CT_VIEW_WIDTH] = pixel_bytes,
+                   [CT_VIEW_COLUMN] = 4},
+        .bytes = ct_round_up(boxes->block[CT_VIEW_PIXEL + HEIGHT] * row_bytes, 64),
+    };
+    plan->margin = reach * pixel_bytes;
+}
+
+static bool plan_strips(col2im_plan *plan, const ct_cpu_device *cpu, ct_error *why)
+{
+    ct_tiling *strips = &plan->strips;
+    ct_view view = plan->boxes.view;
+    const int64_t lanes = plan->boxes.routines->lanes;
+    plan->patch_row = view.size[CT_VIEW_TAP + WIDTH] * view.size[CT_VIEW_COLUMN];
+    view.size[CT_VIEW_COLUMN] = view.size[CT_VIEW_TAP + HEIGHT] * plan->patch_row;
+    plan->patch_pitch = ct_round_up(view.size[CT_VIEW_COLUMN], lanes);
+    for (int d = 0; d < CT_DIMS; d++) {
+        view.size[CT_VIEW_PIXEL + d] = view.window[d].input;
+        view.size[CT_VIEW_TAP + d] = 1;
+        view.window[d] = (ct_window){view.window[d].input, .stride = 1, .dilation = 1, .spread = 1};
+    }
+    if (!ct_tiling_start(strips, &view, cpu, why))
+        return false;
+    strips->stages_source = !ct_source_suits_rows(&view);
+    const int64_t pixels = ct_max(PATCHES_FLOATS / plan->patch_pitch, 8 * CT_TILE_ROWS);
+    ct_tiling_cut_box(strips, CT_VIEW_PIXEL, ct_min(pixels, 32 * CT_TILE_ROWS));
+    ct_tiling_update(strips);
+    plan->patches_bytes =
+        ct_round_up(ct_volume(strips->block, CT_VIEW_PIXEL) * plan->patch_pitch * 4, 64);
+    return true;
+}
+
+static ct_cpu_work work_of(const col2im_plan *plan, const ct_problem *problem)
+{
+    const ct_view *view = &plan->boxes.view;
+    const int64_t *size = view->size, lanes = plan->boxes.routines->lanes;
+    const double patches = (double)ct_volume(plan->strips.view.size, CT_VIEW_PIXEL) *
+                           (double)(size[CT_VIEW_GROUP] * size[CT_VIEW_TAP + DEPTH]);
+    const int64_t run = view->window[WIDTH].dilation == 1 ? plan->patch_row : size[CT_VIEW_COLUMN];
+    const int64_t adds = plan->strips.view.size[CT_VIEW_COLUMN] / run * ct_ceil_div(run, lanes);
+    const int64_t products = (size[CT_VIEW_CHANNEL] + 4) * ct_max(plan->patch_pitch / lanes, 2);
+    const int64_t staging =
+        plan->strips.stages_source ? 7 * ct_ceil_div(size[CT_VIEW_CHANNEL], lanes) : 0;
+    return (ct_cpu_work){.flops = patches * (double)((products + 8 * adds + staging) * 2 * lanes),
+                         .bytes = ct_cpu_problem_bytes(problem),
+                         .items = ct_tiling_outputs(&plan->boxes)};
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    col2im_plan *plan = kernel->state;
+    const ct_cpu_device *cpu = ct_cpu(kernel->device);
+    ct_view view;
+    if (!ct_view_of(kernel->problem, &view, error) || !suits(&view, error) ||
+        !ct_tiling_start(&plan->boxes, &view, cpu, error))
+        return CONVTUNE_UNSUPPORTED;
+    plan_boxes(plan);
+    if (!plan_strips(plan, cpu, error))
+        return CONVTUNE_UNSUPPORTED;
+    const ct_cpu_work work = work_of(plan, kernel->problem);
+    const int64_t filter_rows = ct_saturating_mul(
+        view.size[CT_VIEW_GROUP], view.size[CT_VIEW_TAP + DEPTH] * view.size[CT_VIEW_CHANNEL]);
+    /* A patch that starts at a later row reads up to a vector past its end. */
+    plan->filter_bytes =
+        ct_round_up(ct_saturating_mul(filter_rows, plan->patch_pitch * 4) + 64, 64);
+    plan->worker_bytes = plan->boxes.sums.bytes + plan->patches_bytes + plan->strips.source.bytes;
+    plan->workers = (int)ct_min(ct_cpu_useful_threads(kernel, work), work.items);
+    kernel->workspace_bytes = plan->filter_bytes + plan->workers * plan->worker_bytes;
+    kernel->estimated_seconds = ct_cpu_seconds(kernel->device, plan->workers, work);
+    kernel->waste = (double)plan->patch_pitch / (double)plan->strips.view.size[CT_VIEW_COLUMN];
+    return CONVTUNE_OK;
+}
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    (void)device;
+    return ct_is_dense(problem, why);
+}
+
+const ct_algorithm ct_cpu_col2im = {
+    .name = "cpu.col2im",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(col2im_plan),
+    .applies = applies,
+    .prepare = prepare,
+    .run = run,
+};
