@@ -1,0 +1,238 @@
+/* cpu.depthwise and cpu.grouped: vectors across channels, for groups too small for a GEMM. */
+#include "kernels/cpu/grouped/plan.h"
+#include "kernels/cpu/parallel.h"
+
+/* Beyond this, a group is a fair matrix product, and a running sum could lose accuracy. */
+enum { MAX_GROUP_CHANNELS = 64, MAX_TERMS = 1024 };
+
+static const char *const variant_names[] = {"cached", "streamed", "stack", NULL};
+
+static ct_grouped_variant variant_of(const ct_kernel *kernel)
+{
+    const ct_cpu_device *cpu = ct_cpu(kernel->device);
+    const int64_t third = cpu->l2_bytes / 3;
+    const ct_grouped_variant variants[] = {
+        {.filter_bytes = third, .tile_bytes = 2 * third},
+        {.filter_bytes = third, .tile_bytes = third, .prefetches = true},
+        {.filter_bytes = CT_GROUPED_STACK_FLOATS * sizeof(float),
+         .tile_bytes = third,
+         .uses_stack = true},
+    };
+    return variants[kernel->variant_index];
+}
+
+static bool has_one_channel_a_group(const ct_problem *problem)
+{
+    return problem->x.size[CT_CHANNEL] == 1;
+}
+
+static bool suits_lanes(const ct_problem *problem, ct_error *why)
+{
+    if (problem->is_gemm)
+        return ct_decline(why, "is for convolutions");
+    if (problem->x.size[CT_GROUP] == 1)
+        return ct_decline(why, "needs more than one group");
+    if (ct_problem_needs_f64(problem))
+        return ct_decline(why, "does not support f64");
+    if (ct_max(problem->x.size[CT_CHANNEL], problem->y.size[CT_CHANNEL]) > MAX_GROUP_CHANNELS)
+        return ct_decline(why, "needs at most %d channels in a group", MAX_GROUP_CHANNELS);
+    if (problem->pass != CONVTUNE_WGRAD && ct_problem_terms(problem) > MAX_TERMS)
+        return ct_decline(why, "sums at most %d terms", MAX_TERMS);
+    return true;
+}
+
+static bool depthwise_applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    (void)device;
+    return suits_lanes(problem, why) && (has_one_channel_a_group(problem) ||
+                                         ct_decline(why, "needs one input channel in each group"));
+}
+
+static bool grouped_applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    (void)device;
+    return suits_lanes(problem, why) &&
+           (!has_one_channel_a_group(problem) || ct_decline(why, "cpu.depthwise covers this"));
+}
+
+/* The workspace holds each worker's scratch, and then each slice's part of a filter gradient. */
+static int64_t scratch_floats(const ct_grouped_plan *plan)
+{
+    return ct_round_up(plan->filter_floats + plan->source_floats + plan->target_floats, 64);
+}
+
+static int64_t part_floats(const ct_grouped_plan *plan)
+{
+    const bool has_parts = plan->shape.problem->pass == CONVTUNE_WGRAD && plan->slices > 1;
+    return has_parts && !plan->uses_stack ? plan->shape.units * plan->shape.unit_pitch : 0;
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    const ct_problem *problem = kernel->problem;
+    const ct_grouped_variant variant = variant_of(kernel);
+    ct_grouped_plan *plan = kernel->state;
+    const ct_grouped_shape *shape = &plan->shape;
+    if (!ct_grouped_shape_of(problem, ct_cpu(kernel->device)->isa, &plan->shape, error))
+        return CONVTUNE_UNSUPPORTED;
+    kernel->waste = (double)(shape->units * shape->unit_floats) /
+                    (double)(problem->x.size[CT_GROUP] * shape->group_targets);
+    plan->workers = ct_cpu_useful_threads(
+        kernel, (ct_cpu_work){.flops = ct_problem_flops(problem) * kernel->waste,
+                              .efficiency = 0.5,
+                              .bytes = ct_cpu_problem_bytes(problem)});
+    if (!ct_grouped_choose_tiles(plan, &variant, error))
+        return CONVTUNE_UNSUPPORTED;
+
+    const int64_t float_bytes = sizeof(float);
+    if (!plan->uses_stack)
+        kernel->workspace_bytes =
+            ct_saturating_mul(scratch_floats(plan), plan->workers * float_bytes) +
+            ct_saturating_mul(part_floats(plan) * float_bytes, plan->slices);
+    kernel->estimated_seconds = ct_cpu_seconds(kernel->device, plan->workers,
+                                               ct_grouped_work(plan, ct_cpu(kernel->device)));
+    return CONVTUNE_OK;
+}
+
+typedef struct grouped_job {
+    const ct_grouped_plan *plan;
+    const ct_call *call;
+    uint32_t packed_chunk[CT_MAX_THREADS]; /* whose filter is in each worker's scratch */
+} grouped_job;
+
+static ct_range units_of(const ct_grouped_plan *plan, int64_t chunk)
+{
+    const int64_t first = chunk * plan->chunk_units;
+    return (ct_range){first, ct_min(plan->chunk_units, plan->shape.units - first)};
+}
+
+static float *scratch_of(const ct_grouped_plan *plan, const ct_call *call, int worker)
+{
+    return (float *)call->workspace + worker * scratch_floats(plan);
+}
+
+static float *part_of(const ct_grouped_plan *plan, const ct_call *call, int64_t slice, int64_t unit)
+{
+    return scratch_of(plan, call, plan->workers) + slice * part_floats(plan) +
+           unit * plan->shape.unit_pitch;
+}
+
+static void convolve_item(void *arg, int64_t item, int worker)
+{
+    grouped_job *job = arg;
+    const ct_grouped_plan *plan = job->plan;
+    const int64_t chunk = item / plan->slices;
+    const ct_range units = units_of(plan, chunk);
+    float *scratch = scratch_of(plan, job->call, worker);
+    if (job->packed_chunk[worker] != (uint32_t)chunk)
+        ct_grouped_pack_filter(&plan->shape, job->call, units, scratch);
+    job->packed_chunk[worker] = (uint32_t)chunk;
+    ct_grouped_run_slice(plan, job->call, units, item % plan->slices, scratch,
+                         scratch + plan->filter_floats);
+}
+
+static void convolve_on_stack(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    const grouped_job *job = arg;
+    const ct_grouped_plan *plan = job->plan;
+    const ct_range units = units_of(plan, item / plan->slices);
+    _Alignas(64) float scratch[CT_GROUPED_STACK_FLOATS];
+    ct_grouped_pack_filter(&plan->shape, job->call, units, scratch);
+    ct_grouped_run_slice(plan, job->call, units, item % plan->slices, scratch,
+                         scratch + plan->filter_floats);
+}
+
+static void correlate_slice(const grouped_job *job, ct_range units, int64_t slice, float *sums,
+                            float *stages)
+{
+    memset(sums, 0, (size_t)(units.count * job->plan->shape.unit_pitch) * sizeof *sums);
+    ct_grouped_run_slice(job->plan, job->call, units, slice, sums, stages);
+}
+
+static void correlate_item(void *arg, int64_t item, int worker)
+{
+    const grouped_job *job = arg;
+    const ct_grouped_plan *plan = job->plan;
+    const ct_range units = units_of(plan, item / plan->slices);
+    const int64_t slice = item % plan->slices;
+    float *scratch = scratch_of(plan, job->call, worker);
+    float *sums = plan->slices > 1 ? part_of(plan, job->call, slice, units.first) : scratch;
+    correlate_slice(job, units, slice, sums, scratch + plan->filter_floats);
+    if (plan->slices == 1)
+        ct_grouped_write_filter(&plan->shape, job->call, units, sums);
+}
+
+static void add_up_unit(void *arg, int64_t unit, int worker)
+{
+    (void)worker;
+    const grouped_job *job = arg;
+    const ct_grouped_plan *plan = job->plan;
+    float *totals = part_of(plan, job->call, 0, unit);
+    plan->shape.copies->add_up(totals, plan->shape.unit_pitch, plan->slices, part_floats(plan));
+    ct_grouped_write_filter(&plan->shape, job->call, (ct_range){unit, 1}, totals);
+}
+
+static void correlate_on_stack(void *arg, int64_t chunk, int worker)
+{
+    (void)worker;
+    const grouped_job *job = arg;
+    const ct_grouped_plan *plan = job->plan;
+    const ct_range units = units_of(plan, chunk);
+    const int64_t floats = units.count * plan->shape.unit_pitch;
+    _Alignas(64) float totals[CT_GROUPED_STACK_FLOATS];
+    float *stages = totals + plan->filter_floats;
+    correlate_slice(job, units, 0, totals, stages);
+    for (int64_t slice = 1; slice < plan->slices; slice++) {
+        correlate_slice(job, units, slice, totals + floats, stages);
+        plan->shape.copies->add_up(totals, floats, 2, floats);
+    }
+    ct_grouped_write_filter(&plan->shape, job->call, units, totals);
+}
+
+static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    const ct_grouped_plan *plan = kernel->state;
+    const int workers = plan->workers;
+    const int64_t items = plan->chunks * plan->slices;
+    grouped_job job; /* no initializer, which would clear the entries of absent workers */
+    job.plan = plan;
+    job.call = call;
+    memset(job.packed_chunk, 0xff, (size_t)workers * sizeof job.packed_chunk[0]);
+    if (kernel->problem->pass != CONVTUNE_WGRAD)
+        return ct_parallel_for_workers(kernel, call, workers, items,
+                                       plan->uses_stack ? convolve_on_stack : convolve_item, &job,
+                                       error);
+    if (plan->uses_stack)
+        return ct_parallel_for_workers(kernel, call, workers, plan->chunks, correlate_on_stack,
+                                       &job, error);
+    CT_TRY(ct_parallel_for_workers(kernel, call, workers, items, correlate_item, &job, error));
+    if (plan->slices == 1)
+        return CONVTUNE_OK;
+    return ct_parallel_for_workers(kernel, call, workers, plan->shape.units, add_up_unit, &job,
+                                   error);
+}
+
+const ct_algorithm ct_cpu_depthwise = {
+    .name = "cpu.depthwise",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(ct_grouped_plan),
+    .applies = depthwise_applies,
+    .variants = variant_names,
+    .prepare = prepare,
+    .run = run,
+};
+
+const ct_algorithm ct_cpu_grouped = {
+    .name = "cpu.grouped",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(ct_grouped_plan),
+    .applies = grouped_applies,
+    .variants = variant_names,
+    .prepare = prepare,
+    .run = run,
+};

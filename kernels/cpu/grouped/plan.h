@@ -1,0 +1,117 @@
+/* How a grouped convolution is cut up.
+ *
+ * Every pass slides a window over a source image, for each pixel of a target image:
+ *
+ *                source    target    filter
+ *     fwd        x         y         read
+ *     dgrad      dy        dx        read
+ *     wgrad      x         dy, read  written
+ *
+ * Channels are cut into chunks and each image into tiles, so that a chunk's packed filter and a
+ * tile share the second-level cache. An item of work is one chunk in one slice, which is a run of
+ * tiles. A channels-last image is used where it lies; any other is staged as such, tile by tile. */
+#pragma once
+
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/grouped/strip.h"
+#include "kernels/cpu/phase.h"
+
+enum { CT_MAX_PHASES = 32, CT_GROUPED_STACK_FLOATS = 8192 };
+
+/* One spatial dimension. Target index phase + i * target_step sums its phase's taps, whose source
+ * indices ascend from i * source_step + source. Only a data gradient has more than one phase. */
+typedef struct ct_window {
+    int64_t source_size, target_size, source_step, target_step;
+    int64_t reach;  /* from the filter's first tap to its last */
+    int64_t before; /* how far the lowest tap lies below the target's index, before any stride */
+    int phase_count;
+    ct_phase_taps phases[CT_MAX_PHASES];
+} ct_window;
+
+typedef struct ct_range {
+    int64_t first, count;
+} ct_range;
+
+typedef struct ct_grouped_shape {
+    const ct_problem *problem;
+    const ct_tensor *source, *target;
+    const ct_lane_ops *copies;
+    const ct_strip_kernel *kernel;
+    ct_lane_mode mode;
+    int64_t lanes;
+    bool reads_halves;
+
+    int64_t group_sources, group_targets; /* channels */
+    int64_t unit_groups, units;
+
+    /* A unit's packed filter has a row of `unit_floats` for each tap and source channel. */
+    int64_t taps, tap_stride; /* in w */
+    int64_t unit_floats, unit_pitch, tap_pitch, channel_pitch;
+
+    ct_window windows[CT_SPATIAL];
+    /* A strip takes every `pixel_period`th pixel of a phase, and a segment every `tap_period`th
+     * tap, so that both advance equally far through the source. */
+    int64_t pixel_period, tap_period;
+} ct_grouped_shape;
+
+typedef struct ct_grouped_plan {
+    ct_grouped_shape shape;
+    int64_t tile[CT_SPATIAL], tiles_along[CT_SPATIAL], tiles;
+    int64_t chunk_units, chunks, slices;
+    int workers;
+
+    /* Each worker's scratch memory holds these, in this order. A stage may be absent. */
+    int64_t filter_floats, source_floats, target_floats;
+    bool stages_source, stages_target; /* in every tile, and not only at the tensor's end */
+    bool uses_stack, prefetches;
+} ct_grouped_plan;
+
+typedef struct ct_grouped_variant {
+    int64_t filter_bytes, tile_bytes; /* to aim at */
+    bool uses_stack, prefetches;
+} ct_grouped_variant;
+
+/* shape.c */
+bool ct_grouped_shape_of(const ct_problem *problem, ct_isa isa, ct_grouped_shape *shape,
+                         ct_error *why);
+int ct_segment_taps(const ct_grouped_shape *shape, int64_t remaining);
+ct_range ct_source_range(const ct_window *window, ct_range target);
+
+/* Between neighbours among all groups' channels, where `axis` counts those of one group. */
+static inline int64_t ct_channel_stride(const ct_tensor *tensor, int axis)
+{
+    return tensor->size[axis] > 1 ? tensor->stride[axis] : tensor->stride[CT_GROUP];
+}
+
+/* The channels that whole vectors cover in `units`, with `per_group` in each group. */
+static inline int64_t ct_channels_touched(const ct_grouped_shape *shape, int64_t units,
+                                          int64_t per_group)
+{
+    const int64_t per_unit = per_group * shape->unit_groups;
+    return (units - 1) * per_unit + ct_round_up(per_unit, shape->lanes);
+}
+
+/* Between a stage's pixels: an odd number of vectors, which spreads them over the cache's sets. */
+static inline int64_t ct_stage_pitch(const ct_grouped_shape *shape, int64_t channels)
+{
+    return (ct_ceil_div(channels, shape->lanes) | 1) * shape->lanes;
+}
+
+/* tiling.c: fills in the plan around its shape. */
+bool ct_grouped_choose_tiles(ct_grouped_plan *plan, const ct_grouped_variant *variant,
+                             ct_error *why);
+
+int64_t ct_grouped_box_pixels(const ct_grouped_plan *plan, bool is_source); /* at most */
+
+/* cost.c */
+ct_cpu_work ct_grouped_work(const ct_grouped_plan *plan, const ct_cpu_device *cpu);
+
+/* filter.c: `units` of the filter, between the tensor and their packed form. */
+void ct_grouped_pack_filter(const ct_grouped_shape *shape, const ct_call *call, ct_range units,
+                            float *packed);
+void ct_grouped_write_filter(const ct_grouped_shape *shape, const ct_call *call, ct_range units,
+                             float *packed);
+
+/* tile.c: runs a slice for `units`. `stages` has room for the source's and the target's. */
+void ct_grouped_run_slice(const ct_grouped_plan *plan, const ct_call *call, ct_range units,
+                          int64_t slice, float *filter, float *stages);

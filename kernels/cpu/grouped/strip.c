@@ -1,0 +1,402 @@
+/* The register tile of grouped convolution. Each box is a vector of channels:
+ *
+ *     source positions   [0][1][2][3][4][5][6][7][8]     loaded once each
+ *     taps               [0][1][2] -->                   in registers
+ *     strip of pixels    [0][1][2][3][4][5][6]           in registers
+ *
+ * Position p meets tap t at pixel p - t, so one load serves every tap of a segment. Convolution
+ * sums into the pixels, and the filter gradient into the taps. A position on padding is skipped
+ * by a branch, which repeats from row to row and so is predicted. */
+#include "kernels/cpu/grouped/strip.h"
+
+#include "kernels/cpu/grouped/bias.h"
+
+enum {
+    STRIP_VECTORS = CT_REGISTERS == 32 ? 14 : 7,
+    DIRECT_TAPS = 7,
+    GROUP_TAPS = 3,
+};
+
+/* Portable code converts an element at a time, which is best done once, in a stage. */
+#if defined(CT_TARGET_GENERIC) || defined(CT_TARGET_GENERIC_WIDE)
+enum { READS_HALVES = false };
+#else
+enum { READS_HALVES = true };
+#endif
+
+/* The constants that one kernel is compiled for. */
+typedef struct form {
+    ct_lane_mode mode;
+    bool is_gradient;
+    convtune_dtype dtype; /* of the source; constant only in CT_LANES_DIRECT */
+} form;
+
+CT_INLINE int width_of(ct_lane_mode mode) { return mode == CT_LANES_PAIRED ? 2 : 1; }
+CT_INLINE int pixels_of(ct_lane_mode mode) { return STRIP_VECTORS / width_of(mode); }
+
+CT_INLINE ct_vec permute(ct_vec value, ct_vec_int lanes)
+{
+#if defined(CT_TARGET_AVX512)
+    return _mm512_permutexvar_ps((__m512i)lanes, value);
+#elif defined(CT_TARGET_AVX2)
+    return _mm256_permutevar8x32_ps(value, (__m256i)lanes);
+#else
+    ct_vec result = value;
+    for (int lane = 0; lane < CT_LANES; lane++)
+        result[lane] = value[lanes[lane]];
+    return result;
+#endif
+}
+
+/* For each lane, the lane of its group's first source channel. */
+static ct_vec_int first_source_lanes(const ct_strips *strips)
+{
+    int32_t lanes[CT_LANES] = {0};
+    for (int lane = 0, first = 0; lane < strips->unit_targets; first += (int)strips->group_sources)
+        for (int i = 0; i < strips->group_targets; i++)
+            lanes[lane++] = first;
+    ct_vec_int result;
+    memcpy(&result, lanes, sizeof result);
+    return result;
+}
+
+/* One segment, for one filter row and one source channel of each group. */
+typedef struct sweep {
+    const char *source;
+    int64_t position_bytes;
+    float *filter;
+    int64_t tap_pitch;
+    uint32_t inside;
+    ct_vec_int lanes;
+} sweep;
+
+CT_INLINE ct_vec load_position(form is, sweep *at, int position)
+{
+    /* Otherwise compilers work out every address and condition ahead of the loops, and spill. */
+    __asm__("" : "+r"(at->source), "+r"(at->inside));
+    const void *source = at->source;
+    if (is.mode == CT_LANES_DIRECT) {
+        at->source += at->position_bytes;
+        return ct_vec_load_as(is.dtype, source, 0, CT_LANES);
+    }
+    const float *copy = (const float *)source + position * CT_LANES;
+    return is.mode == CT_LANES_PERMUTED ? permute(ct_vec_load(copy), at->lanes)
+                                        : ct_vec_splat(*copy);
+}
+
+/* `held` has a vector for each tap and each of `ways`. */
+CT_INLINE void slide(form is, sweep at, ct_vec *strip, ct_vec (*held)[2], int taps, int ways)
+{
+    const int width = width_of(is.mode), pixels = pixels_of(is.mode);
+    CT_UNROLL
+    for (int position = 0; position < pixels + taps - 1; position++) {
+        if (__builtin_expect(!(at.inside & 1U << position), 0)) {
+            if (at.inside < 1U << position)
+                break;
+            continue;
+        }
+        const ct_vec source = load_position(is, &at, position);
+        CT_UNROLL
+        for (int tap = 0; tap < taps; tap++) {
+            const int pixel = position - tap;
+            CT_UNROLL
+            for (int v = 0; v < width; v++) {
+                if (pixel < 0 || pixel >= pixels)
+                    continue;
+                ct_vec *in_strip = &strip[pixel * width + v];
+                ct_vec *in_taps = &held[tap][(pixel * width + v) % ways];
+                if (is.is_gradient)
+                    *in_taps = ct_vec_fma(source, *in_strip, *in_taps);
+                else
+                    *in_strip = ct_vec_fma(source, *in_taps, *in_strip);
+            }
+        }
+    }
+}
+
+CT_INLINE void convolve_sweep(form is, sweep at, ct_vec *strip, int taps)
+{
+    ct_vec weights[DIRECT_TAPS][2];
+    CT_UNROLL
+    for (int tap = 0; tap < taps; tap++) {
+        CT_UNROLL
+        for (int v = 0; v < width_of(is.mode); v++)
+            weights[tap][v] = ct_vec_load(at.filter + tap * at.tap_pitch + v * CT_LANES);
+    }
+    slide(is, at, strip, weights, taps, width_of(is.mode));
+}
+
+/* A few taps alone could not hide a multiply-add's latency, so each then has two sums. */
+CT_INLINE void correlate_sweep(form is, sweep at, ct_vec *strip, int taps)
+{
+    const int ways = taps <= GROUP_TAPS ? 2 : 1;
+    ct_vec sums[DIRECT_TAPS][2] = {{{0}}};
+    slide(is, at, strip, sums, taps, ways);
+    CT_UNROLL
+    for (int tap = 0; tap < taps; tap++) {
+        if (ways > width_of(is.mode))
+            sums[tap][0] += sums[tap][1];
+        CT_UNROLL
+        for (int v = 0; v < width_of(is.mode); v++) {
+            float *total = at.filter + tap * at.tap_pitch + v * CT_LANES;
+            ct_vec_store(total, ct_vec_load(total) + sums[tap][v]);
+        }
+    }
+}
+
+CT_INLINE void sweep_once(form is, sweep at, ct_vec *strip, int taps)
+{
+    if (is.is_gradient)
+        correlate_sweep(is, at, strip, taps);
+    else
+        convolve_sweep(is, at, strip, taps);
+}
+
+CT_INLINE void copy_positions(ct_vec *copies, sweep at, convtune_dtype dtype, int64_t channel)
+{
+    ct_vec *to = copies + __builtin_ctz(at.inside), *const end =
+                                                        copies + 32 - __builtin_clz(at.inside);
+    do {
+        *to = ct_vec_load_as(dtype, at.source, channel, CT_LANES);
+        at.source += at.position_bytes;
+    } while (++to < end);
+}
+
+/* Each position is read once for every channel. Pixels often lie a power of two apart and would
+ * evict each other from the cache, so the positions are first copied side by side. */
+CT_INLINE void sweep_channels(form is, const ct_strips *strips, sweep at, ct_vec *strip, int taps)
+{
+    ct_vec copies[STRIP_VECTORS + GROUP_TAPS];
+    const char *const source = at.source;
+    const int64_t channel_pitch = strips->channel_pitch;
+    int64_t channel = 0;
+    do {
+        at.source = source;
+        if (is.dtype == CONVTUNE_F32)
+            copy_positions(copies, at, CONVTUNE_F32, channel);
+        else if (is.dtype == CONVTUNE_F16)
+            copy_positions(copies, at, CONVTUNE_F16, channel);
+        else
+            copy_positions(copies, at, CONVTUNE_BF16, channel);
+        at.source = (const char *)copies;
+        const int64_t end = ct_min(channel + CT_LANES, strips->group_sources);
+        do {
+            sweep_once(is, at, strip, taps);
+            at.filter += channel_pitch;
+            if (is.mode == CT_LANES_PERMUTED)
+                at.lanes += 1;
+            else
+                at.source += sizeof(float);
+        } while (++channel < end);
+    } while (is.mode != CT_LANES_PERMUTED && channel < strips->group_sources);
+}
+
+CT_INLINE void sweep_rows(form is, const ct_strips *strips, sweep at, int64_t rows, ct_vec *strip,
+                          int taps)
+{
+    do {
+        if (is.mode == CT_LANES_DIRECT)
+            sweep_once(is, at, strip, taps);
+        else
+            sweep_channels(is, strips, at, strip, taps);
+        at.source += strips->source_row_pitch * ct_dtype_bytes(is.dtype);
+        at.filter += strips->filter_row_pitch;
+    } while (--rows > 0);
+}
+
+CT_INLINE void sweep_segments(form is, const ct_strips *strips, sweep origin, int64_t source,
+                              int64_t rows, ct_vec *strip)
+{
+    for (int index = 0; rows > 0 && index < strips->segment_count; index++) {
+        const ct_segment *segment = &strips->segments[index];
+        sweep at = origin;
+        at.source += (source + segment->source) * ct_dtype_bytes(is.dtype);
+        at.filter += segment->filter;
+        at.inside = segment->inside;
+        if (segment->taps == 1)
+            sweep_rows(is, strips, at, rows, strip, 1);
+        else if (segment->taps == 2)
+            sweep_rows(is, strips, at, rows, strip, 2);
+        else if (segment->taps == 3 || is.mode != CT_LANES_DIRECT)
+            sweep_rows(is, strips, at, rows, strip, 3);
+        else if (segment->taps == 5)
+            sweep_rows(is, strips, at, rows, strip, 5);
+        else
+            sweep_rows(is, strips, at, rows, strip, 7);
+    }
+}
+
+/* Where one vector of channels goes, for each pixel of a strip. */
+typedef struct strip_output {
+    void *out;
+    int64_t offset, pitch, pixels;
+} strip_output;
+
+CT_INLINE void store_biased(strip_output to, convtune_dtype dtype, const ct_vec *sums, int width,
+                            ct_vec bias)
+{
+    for (int64_t pixel = 0; pixel < to.pixels; pixel++)
+        ct_vec_store_as(dtype, to.out, to.offset + pixel * to.pitch, sums[pixel * width] + bias,
+                        CT_LANES);
+}
+
+static __attribute__((noinline)) void finish_vector(const ct_strips *strips, const ct_vec *sums,
+                                                    int width, int64_t offset, int64_t channel,
+                                                    int count)
+{
+    const ct_epilogue epilogue = ct_epilogue_of(strips->problem, strips->call);
+    const ct_vec bias = ct_epilogue_bias(
+        &epilogue, strips->bias_offset + channel * strips->bias_stride, strips->bias_stride, count);
+    const strip_output to = {strips->call->out, offset, strips->pixel_pitch, strips->pixels};
+    if (count < CT_LANES || !only_adds_bias(&epilogue))
+        for (int64_t pixel = 0; pixel < to.pixels; pixel++)
+            ct_epilogue_store(&epilogue, to.out, offset + pixel * to.pitch, sums[pixel * width],
+                              bias, count);
+    else if (epilogue.dtype == CONVTUNE_F32)
+        store_biased(to, CONVTUNE_F32, sums, width, bias);
+    else if (epilogue.dtype == CONVTUNE_F16)
+        store_biased(to, CONVTUNE_F16, sums, width, bias);
+    else
+        store_biased(to, CONVTUNE_BF16, sums, width, bias);
+}
+
+CT_INLINE void store_vectors(const ct_vec *strip, ct_lane_mode mode, float *to, int64_t pitch,
+                             int pixels, int count)
+{
+    CT_UNROLL
+    for (int pixel = 0; pixel < pixels_of(mode); pixel++) {
+        if (pixel >= pixels)
+            break;
+        CT_UNROLL
+        for (int v = 0; v < width_of(mode); v++)
+            ct_vec_store_as(CONVTUNE_F32, to, v * CT_LANES, strip[pixel * width_of(mode) + v],
+                            count);
+        to += pitch;
+        __asm__("" : "+r"(to));
+    }
+}
+
+/* `count` channels from `channel` on. */
+CT_INLINE void store_strip(const ct_strips *strips, const ct_vec *strip, ct_lane_mode mode,
+                           int64_t offset, int64_t channel, int count)
+{
+    const int width = width_of(mode);
+    if (strips->finishes) {
+        ct_vec sums[STRIP_VECTORS];
+        CT_UNROLL
+        for (int i = 0; i < STRIP_VECTORS; i++)
+            sums[i] = strip[i];
+        for (int v = 0; v < width; v++)
+            finish_vector(strips, sums + v, width, offset + v * CT_LANES, channel + v * CT_LANES,
+                          count / width);
+    } else if (mode == CT_LANES_PAIRED || count == CT_LANES) {
+        store_vectors(strip, mode, (float *)strips->target + offset, strips->pixel_pitch,
+                      strips->pixels, CT_LANES);
+    } else {
+        store_vectors(strip, mode, (float *)strips->target + offset, strips->pixel_pitch,
+                      strips->pixels, count);
+    }
+}
+
+CT_INLINE void load_vectors(const ct_strips *strips, ct_vec *strip, ct_lane_mode mode,
+                            convtune_dtype dtype, int64_t offset)
+{
+    const char *from = (const char *)strips->target + offset * ct_dtype_bytes(dtype);
+    CT_UNROLL
+    for (int pixel = 0; pixel < pixels_of(mode); pixel++) {
+        if (pixel >= strips->pixels)
+            break;
+        CT_UNROLL
+        for (int v = 0; v < width_of(mode); v++)
+            strip[pixel * width_of(mode) + v] = ct_vec_load_as(dtype, from, v * CT_LANES, CT_LANES);
+        from += strips->pixel_pitch * ct_dtype_bytes(dtype);
+        __asm__("" : "+r"(from));
+    }
+}
+
+CT_INLINE void load_strip(const ct_strips *strips, ct_vec *strip, ct_lane_mode mode, int64_t offset)
+{
+    if (strips->target_dtype == CONVTUNE_F32)
+        load_vectors(strips, strip, mode, CONVTUNE_F32, offset);
+    else if (strips->target_dtype == CONVTUNE_F16)
+        load_vectors(strips, strip, mode, CONVTUNE_F16, offset);
+    else
+        load_vectors(strips, strip, mode, CONVTUNE_BF16, offset);
+}
+
+/* `count` channels from `channel` on, down the rows, so that a source row is soon used again. */
+CT_INLINE void run_rows(form is, const ct_strips *strips, sweep origin, int64_t channel, int count)
+{
+    for (const ct_strip_row *row = strips->rows; row < strips->rows + strips->row_count; row++) {
+        if (strips->ahead) {
+            ct_prefetch_step(&strips->ahead[0]);
+            ct_prefetch_step(&strips->ahead[1]);
+        }
+        const int64_t offset = strips->target_offset + row->target + channel;
+        sweep at = origin;
+        at.filter += row->filter;
+        ct_vec strip[STRIP_VECTORS] = {{0}};
+        if (is.is_gradient)
+            load_strip(strips, strip, is.mode, offset);
+        sweep_segments(is, strips, at, row->source, row->filter_rows, strip);
+        if (!is.is_gradient)
+            store_strip(strips, strip, is.mode, offset, channel, count);
+    }
+}
+
+CT_INLINE void run_units(form is, const ct_strips *strips)
+{
+    const int step = width_of(is.mode) * CT_LANES;
+    const int64_t bytes = ct_dtype_bytes(is.dtype);
+    sweep at = {.position_bytes = strips->position_pitch * bytes, .tap_pitch = strips->tap_pitch};
+    if (is.mode == CT_LANES_PERMUTED)
+        at.lanes = first_source_lanes(strips);
+    for (int64_t unit = 0; unit < strips->units; unit++) {
+        const int64_t end = ct_min((unit + 1) * strips->unit_targets, strips->target_channels);
+        at.source = (const char *)strips->source + unit * strips->unit_sources * bytes;
+        at.filter = strips->filter + unit * strips->unit_pitch;
+        for (int64_t channel = unit * strips->unit_targets; channel < end; channel += step) {
+            run_rows(is, strips, at, channel, (int)ct_min(end - channel, step));
+            at.filter += step;
+        }
+    }
+}
+
+CT_INLINE void run(const ct_strips *strips, ct_lane_mode mode, bool is_gradient)
+{
+    if (mode != CT_LANES_DIRECT)
+        run_units((form){mode, is_gradient, strips->source_dtype}, strips);
+    else if (!READS_HALVES || strips->source_dtype == CONVTUNE_F32)
+        run_units((form){mode, is_gradient, CONVTUNE_F32}, strips);
+    else if (strips->source_dtype == CONVTUNE_F16)
+        run_units((form){mode, is_gradient, CONVTUNE_F16}, strips);
+    else
+        run_units((form){mode, is_gradient, CONVTUNE_BF16}, strips);
+}
+
+static void convolve_direct(const ct_strips *strips) { run(strips, CT_LANES_DIRECT, false); }
+static void correlate_direct(const ct_strips *strips) { run(strips, CT_LANES_DIRECT, true); }
+static void convolve_permuted(const ct_strips *strips) { run(strips, CT_LANES_PERMUTED, false); }
+static void correlate_permuted(const ct_strips *strips) { run(strips, CT_LANES_PERMUTED, true); }
+static void convolve_broadcast(const ct_strips *strips) { run(strips, CT_LANES_BROADCAST, false); }
+static void correlate_broadcast(const ct_strips *strips) { run(strips, CT_LANES_BROADCAST, true); }
+#if CT_REGISTERS == 32
+static void convolve_paired(const ct_strips *strips) { run(strips, CT_LANES_PAIRED, false); }
+static void correlate_paired(const ct_strips *strips) { run(strips, CT_LANES_PAIRED, true); }
+#endif
+
+const ct_strip_kernels CT_ISA_NAME(ct_strip_kernels) = {
+    .lanes = CT_LANES,
+    .reads_halves = READS_HALVES,
+    .modes =
+        {
+            [CT_LANES_DIRECT] = {STRIP_VECTORS, DIRECT_TAPS, convolve_direct, correlate_direct},
+            [CT_LANES_PERMUTED] = {STRIP_VECTORS, GROUP_TAPS, convolve_permuted,
+                                   correlate_permuted},
+            [CT_LANES_BROADCAST] = {STRIP_VECTORS, GROUP_TAPS, convolve_broadcast,
+                                    correlate_broadcast},
+#if CT_REGISTERS == 32
+            [CT_LANES_PAIRED] = {STRIP_VECTORS / 2, GROUP_TAPS, convolve_paired, correlate_paired},
+#endif
+        },
+};

@@ -1,0 +1,72 @@
+/* The register tile of grouped convolution: a strip of pixels in a row, for a vector of channels.
+ */
+#pragma once
+
+#include "kernels/cpu/grouped/copy.h"
+#include "kernels/cpu/grouped/prefetch.h"
+
+/* How the source's channels reach the lanes that they feed. */
+typedef enum ct_lane_mode {
+    CT_LANES_DIRECT,    /* depthwise: each lane feeds itself */
+    CT_LANES_PERMUTED,  /* several groups share a vector */
+    CT_LANES_BROADCAST, /* a group fills one vector or more */
+    CT_LANES_PAIRED,    /* likewise, two vectors at a time */
+    CT_LANE_MODES
+} ct_lane_mode;
+
+enum { CT_MAX_SEGMENTS = 96, CT_MAX_TILE_ROWS = 64 };
+
+/* Taps of one filter row that slide along the strip: tap t pairs the strip's pixel i with source
+ * position i + t. Offsets here and below count elements. */
+typedef struct ct_segment {
+    int64_t source; /* of the first position that is inside */
+    int64_t filter;
+    uint32_t inside; /* a bit for each position that is needed and not on padding */
+    int taps;
+} ct_segment;
+
+/* A row of the target, and the filter rows that do not fall on padding there. */
+typedef struct ct_strip_row {
+    int64_t target, source, filter, filter_rows;
+} ct_strip_row;
+
+/* One strip in each of several rows. A unit is the groups that share a vector, or else one group.
+ */
+typedef struct ct_strips {
+    const void *source;
+    float *filter; /* packed; the filter gradient adds to it */
+    void *target;  /* the filter gradient reads it */
+    convtune_dtype source_dtype, target_dtype;
+    int64_t target_offset;
+
+    int64_t units, group_sources, group_targets, unit_sources, unit_targets;
+    int64_t target_channels; /* of all units; the last may be short */
+    int64_t unit_pitch, channel_pitch, tap_pitch, filter_row_pitch; /* in the filter */
+    int64_t position_pitch, source_row_pitch, pixel_pitch;
+
+    /* If set, sums go through the epilogue to call->out, and not to `target`. */
+    bool finishes;
+    int64_t bias_offset, bias_stride;
+    const ct_problem *problem;
+    const ct_call *call;
+
+    ct_look_ahead *ahead; /* two: for the source and the target */
+
+    int pixels, row_count, segment_count;
+    ct_strip_row rows[CT_MAX_TILE_ROWS];
+    ct_segment segments[CT_MAX_SEGMENTS];
+} ct_strips;
+
+typedef struct ct_strip_kernel {
+    int pixels, taps; /* the most in a strip and in a segment; 0 if this target lacks the mode */
+    void (*convolve)(const ct_strips *strips);
+    void (*correlate)(const ct_strips *strips); /* the filter gradient */
+} ct_strip_kernel;
+
+typedef struct ct_strip_kernels {
+    int lanes;
+    bool reads_halves; /* otherwise the images that are read must be f32 */
+    ct_strip_kernel modes[CT_LANE_MODES];
+} ct_strip_kernels;
+
+CT_ISA_DECLARE(const ct_strip_kernels, ct_strip_kernels);

@@ -1,0 +1,375 @@
+/* Runs tiles of a grouped convolution: stages what needs it, and lists the strips. */
+#include "kernels/cpu/grouped/plan.h"
+
+enum { DEPTH, HEIGHT, WIDTH };
+
+/* The part of an image that a tile uses, and where the strips find it. */
+typedef struct image_box {
+    const ct_tensor *tensor;
+    int64_t image;
+    ct_range ranges[CT_SPATIAL], channels;
+    int64_t touched; /* channels, with the idle lanes */
+    float *stage;    /* NULL if the tensor is used in place */
+    int64_t origin;  /* where index 0 of every dimension would lie */
+    int64_t pitch[CT_SPATIAL];
+} image_box;
+
+static image_box box_of(const ct_grouped_shape *shape, ct_range units, bool is_source)
+{
+    const ct_tensor *tensor = is_source ? shape->source : shape->target;
+    const int64_t per_group = tensor->size[CT_CHANNEL], per_unit = per_group * shape->unit_groups;
+    const int64_t first = units.first * per_unit, all = per_group * tensor->size[CT_GROUP];
+    return (image_box){.tensor = tensor,
+                       .channels = {first, ct_min(units.count * per_unit, all - first)},
+                       .touched = ct_channels_touched(shape, units.count, per_group)};
+}
+
+static int64_t tensor_origin(const image_box *box)
+{
+    return box->image * box->tensor->stride[CT_OUTER] +
+           box->channels.first * ct_channel_stride(box->tensor, CT_CHANNEL);
+}
+
+static void use_in_place(image_box *box)
+{
+    box->stage = NULL;
+    box->origin = tensor_origin(box);
+    for (int d = 0; d < CT_SPATIAL; d++)
+        box->pitch[d] = box->tensor->stride[CT_DEPTH + d];
+}
+
+static void use_stage(const ct_grouped_shape *shape, image_box *box, float *stage)
+{
+    int64_t pitch = ct_stage_pitch(shape, box->touched);
+    box->stage = stage;
+    box->origin = 0;
+    for (int d = WIDTH; d >= DEPTH; d--) {
+        box->pitch[d] = pitch;
+        box->origin -= box->ranges[d].first * pitch;
+        pitch *= box->ranges[d].count;
+    }
+}
+
+/* Idle lanes may read a neighbour's channels, but nothing beyond the tensor. */
+static bool reads_past_end(const image_box *box)
+{
+    if (box->touched == box->channels.count)
+        return false;
+    int64_t end = tensor_origin(box) + box->touched;
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        const int64_t stride = box->tensor->stride[CT_DEPTH + d];
+        end += (box->ranges[d].first + (stride > 0 ? box->ranges[d].count - 1 : 0)) * stride;
+    }
+    return end > ct_tensor_span(box->tensor) - ct_tensor_origin(box->tensor);
+}
+
+static ct_lane_copy channels_of(const ct_grouped_shape *shape, const image_box *box)
+{
+    const int64_t bias_stride = ct_channel_stride(&shape->problem->bias, CT_CHANNEL);
+    return (ct_lane_copy){.channels = box->channels.count,
+                          .dtype = box->tensor->dtype,
+                          .channel_stride = ct_channel_stride(box->tensor, CT_CHANNEL),
+                          .bias_offset = box->channels.first * bias_stride,
+                          .bias_stride = bias_stride};
+}
+
+/* Fills the stage from `data`, or if that is NULL, writes it to the output. */
+static void copy_stage(const ct_grouped_shape *shape, const ct_call *call, const image_box *box,
+                       const void *data)
+{
+    const int64_t *strides = box->tensor->stride + CT_DEPTH;
+    ct_lane_copy copy = channels_of(shape, box);
+    copy.pitch = box->pitch[WIDTH];
+    copy.rows = box->ranges[WIDTH].count;
+    copy.row_stride = strides[WIDTH];
+    int64_t runs[2] = {box->ranges[DEPTH].count, box->ranges[HEIGHT].count};
+    /* Rows and planes that follow each other are one run, which wastes less of a transposition. */
+    for (int d = HEIGHT; d >= DEPTH; d--) {
+        if (copy.rows == 1)
+            copy.row_stride = strides[d];
+        if (runs[d] > 1 && strides[d] != copy.rows * copy.row_stride)
+            break;
+        copy.rows *= runs[d];
+        runs[d] = 1;
+    }
+    int64_t corner = tensor_origin(box);
+    for (int d = 0; d < CT_SPATIAL; d++)
+        corner += box->ranges[d].first * strides[d];
+    for (int64_t plane = 0; plane < runs[DEPTH]; plane++) {
+        for (int64_t row = 0; row < runs[HEIGHT]; row++) {
+            copy.buffer = box->stage + plane * box->pitch[DEPTH] + row * box->pitch[HEIGHT];
+            copy.offset = corner + plane * strides[DEPTH] + row * strides[HEIGHT];
+            if (data)
+                shape->copies->read(&copy, data);
+            else
+                shape->copies->write(&copy, shape->problem, call);
+        }
+    }
+}
+
+static const void *read_box(const ct_grouped_shape *shape, const ct_call *call, image_box *box,
+                            const void *data, float *stage, bool must_stage)
+{
+    if (!must_stage && !reads_past_end(box)) {
+        use_in_place(box);
+        return data;
+    }
+    use_stage(shape, box, stage);
+    copy_stage(shape, call, box, data);
+    return stage;
+}
+
+/* Which of `count` indices, `step` apart from `first` on, lie from 0 to `size`. */
+static ct_range part_inside(int64_t first, int64_t step, int64_t count, int64_t size)
+{
+    const int64_t skipped = first >= 0 ? 0 : ct_ceil_div(-first, step);
+    if (first + (count - 1) * step >= size)
+        count = ct_ceil_div(size - first, step);
+    return skipped < count ? (ct_range){skipped, count - skipped} : (ct_range){0, 0};
+}
+
+/* The taps that meet the source at one index of the target. */
+static ct_phase_taps taps_at(const ct_window *window, int64_t index)
+{
+    const bool has_phases = window->target_step > 1;
+    ct_phase_taps taps = window->phases[has_phases ? index % window->target_step : 0];
+    taps.source += has_phases ? index / window->target_step : index * window->source_step;
+    const ct_range inside =
+        part_inside(taps.source, taps.source_step, taps.count, window->source_size);
+    taps.count = inside.count;
+    taps.first += inside.first * taps.step;
+    taps.source += inside.first * taps.source_step;
+    return taps;
+}
+
+typedef struct tile_walk {
+    const ct_grouped_shape *shape;
+    image_box source, target;
+    ct_look_ahead ahead[2];
+    ct_strips strips;
+} tile_walk;
+
+static void list_rows(tile_walk *walk)
+{
+    const ct_grouped_shape *shape = walk->shape;
+    const ct_range rows = walk->target.ranges[HEIGHT];
+    const int64_t filter_pitch = shape->problem->w.size[CT_WIDTH] * shape->tap_pitch;
+    ct_strips *strips = &walk->strips;
+    strips->row_count = (int)rows.count;
+    for (int i = 0; i < strips->row_count; i++) {
+        const ct_phase_taps taps = taps_at(&shape->windows[HEIGHT], rows.first + i);
+        strips->rows[i] = (ct_strip_row){.target = (rows.first + i) * walk->target.pitch[HEIGHT]};
+        if (taps.count == 0)
+            continue;
+        strips->rows[i].source = taps.source * walk->source.pitch[HEIGHT];
+        strips->rows[i].filter = taps.first * filter_pitch;
+        strips->rows[i].filter_rows = taps.count;
+        strips->source_row_pitch = taps.source_step * walk->source.pitch[HEIGHT];
+        strips->filter_row_pitch = taps.step * filter_pitch;
+    }
+}
+
+/* Adds a filter row's segments. `taps` start at the strip's first pixel, and `plane` holds the
+ * offsets of one tap in depth. */
+static void add_segments(tile_walk *walk, ct_phase_taps taps, ct_segment plane)
+{
+    const ct_grouped_shape *shape = walk->shape;
+    const ct_window *window = &shape->windows[WIDTH];
+    const int64_t period = shape->tap_period, step = shape->pixel_period * window->source_step;
+    ct_strips *strips = &walk->strips;
+    for (int64_t start = 0; start < ct_min(period, taps.count); start++) {
+        int64_t tap = start;
+        for (int64_t left = ct_ceil_div(taps.count - start, period); left > 0;) {
+            const int count = ct_segment_taps(shape, left);
+            const int64_t first = taps.source + tap * taps.source_step;
+            const ct_range inside =
+                part_inside(first, step, strips->pixels + count - 1, window->source_size);
+            if (inside.count > 0)
+                strips->segments[strips->segment_count++] = (ct_segment){
+                    .source =
+                        plane.source + (first + inside.first * step) * walk->source.pitch[WIDTH],
+                    .filter = plane.filter + (taps.first + tap * taps.step) * shape->tap_pitch,
+                    .inside = ((1U << inside.count) - 1) << inside.first,
+                    .taps = count,
+                };
+            tap += count * period;
+            left -= count;
+        }
+    }
+}
+
+static void run_strip(tile_walk *walk, int64_t depth, int64_t column, int pixels)
+{
+    const ct_grouped_shape *shape = walk->shape;
+    const ct_window *window = &shape->windows[WIDTH];
+    const ct_tensor *w = &shape->problem->w;
+    const int64_t filter_pitch = w->size[CT_HEIGHT] * w->size[CT_WIDTH] * shape->tap_pitch;
+    const ct_phase_taps planes = taps_at(&shape->windows[DEPTH], depth);
+    ct_phase_taps taps = window->phases[column % window->target_step];
+    taps.source += column / window->target_step * window->source_step;
+
+    ct_strips *strips = &walk->strips;
+    strips->pixels = pixels;
+    strips->tap_pitch = taps.step * shape->tap_period * shape->tap_pitch;
+    strips->target_offset = walk->target.origin + depth * walk->target.pitch[DEPTH] +
+                            column * walk->target.pitch[WIDTH];
+    strips->segment_count = 0;
+    for (int64_t i = 0; i < planes.count; i++) {
+        const int64_t plane = planes.source + i * planes.source_step;
+        add_segments(walk, taps,
+                     (ct_segment){.source = walk->source.origin + plane * walk->source.pitch[DEPTH],
+                                  .filter = (planes.first + i * planes.step) * filter_pitch});
+    }
+    if (shape->problem->pass == CONVTUNE_WGRAD)
+        shape->kernel->correlate(strips);
+    else
+        shape->kernel->convolve(strips);
+}
+
+/* Strips are of even length, and those that interleave run one after another. */
+static void run_strips(tile_walk *walk)
+{
+    const ct_grouped_shape *shape = walk->shape;
+    const ct_window *window = &shape->windows[WIDTH];
+    const ct_range planes = walk->target.ranges[DEPTH], columns = walk->target.ranges[WIDTH];
+    const int64_t period = shape->pixel_period * window->target_step;
+    const int64_t per_class = ct_ceil_div(columns.count, period);
+    const int64_t length = ct_ceil_div(per_class, ct_ceil_div(per_class, shape->kernel->pixels));
+    walk->strips.position_pitch =
+        shape->pixel_period * window->source_step * walk->source.pitch[WIDTH];
+    walk->strips.pixel_pitch = period * walk->target.pitch[WIDTH];
+    walk->strips.source_dtype = walk->source.stage ? CONVTUNE_F32 : shape->source->dtype;
+    walk->strips.target_dtype = walk->target.stage ? CONVTUNE_F32 : shape->target->dtype;
+    list_rows(walk);
+    for (int64_t depth = planes.first; depth < planes.first + planes.count; depth++)
+        for (int64_t start = 0; start < columns.count; start += length * period)
+            for (int64_t at = start; at < ct_min(start + period, columns.count); at++)
+                run_strip(walk, depth, columns.first + at,
+                          (int)ct_min(length, ct_ceil_div(columns.count - at, period)));
+}
+
+static void locate_tile(const ct_grouped_plan *plan, int64_t tile, image_box *source,
+                        image_box *target)
+{
+    for (int d = WIDTH; d >= DEPTH; d--) {
+        const ct_window *window = &plan->shape.windows[d];
+        const int64_t first = tile % plan->tiles_along[d] * plan->tile[d];
+        tile /= plan->tiles_along[d];
+        target->ranges[d] = (ct_range){first, ct_min(plan->tile[d], window->target_size - first)};
+        source->ranges[d] = ct_source_range(window, target->ranges[d]);
+    }
+    source->image = target->image = tile;
+}
+
+/* Spreads a box's lines over `steps`. */
+static ct_look_ahead prefetch_of(const image_box *box, const void *data, int64_t steps)
+{
+    const ct_tensor *tensor = box->tensor;
+    const int64_t bytes = ct_dtype_bytes(tensor->dtype);
+    const int64_t channel_stride = ct_channel_stride(tensor, CT_CHANNEL);
+    ct_look_ahead walk = {0};
+    int64_t corner = tensor_origin(box), run = 1, runs = 1;
+    int loops = 0;
+    for (int turn = 0; turn <= CT_SPATIAL; turn++) {
+        const int d = WIDTH - turn + (channel_stride == 1);
+        const bool is_channel = d < DEPTH || d > WIDTH;
+        const int64_t size = is_channel ? box->channels.count : box->ranges[d].count;
+        const int64_t stride = is_channel ? channel_stride : tensor->stride[CT_DEPTH + d];
+        corner += is_channel ? 0 : box->ranges[d].first * stride;
+        if (size == 1 || (loops == 0 && stride == run)) {
+            run *= size;
+        } else if (loops < CT_PREFETCH_LOOPS) {
+            walk.loops[loops].size = size;
+            walk.loops[loops++].stride = stride * bytes;
+            runs *= size;
+        }
+    }
+    const uintptr_t start = (uintptr_t)data + (uintptr_t)(corner * bytes);
+    walk.run = start - start % CT_LINE;
+    walk.run_bytes = ct_round_up(run * bytes + (int64_t)(start % CT_LINE), CT_LINE);
+    walk.lines_per_step = ct_ceil_div(walk.run_bytes / CT_LINE * runs, steps);
+    return walk;
+}
+
+static void look_ahead(const ct_grouped_plan *plan, const ct_call *call, tile_walk *walk,
+                       int64_t tile)
+{
+    const ct_grouped_shape *shape = &plan->shape;
+    walk->strips.ahead = plan->prefetches && tile < plan->tiles ? walk->ahead : NULL;
+    if (!walk->strips.ahead)
+        return;
+    const ct_range *ranges = walk->target.ranges;
+    const int64_t vectors = walk->strips.units * shape->unit_floats / shape->lanes;
+    const int64_t steps = ranges[DEPTH].count * ranges[HEIGHT].count *
+                          ct_ceil_div(ranges[WIDTH].count, shape->kernel->pixels) * vectors /
+                          (shape->mode == CT_LANES_PAIRED ? 2 : 1);
+    image_box source = walk->source, target = walk->target;
+    locate_tile(plan, tile, &source, &target);
+    walk->ahead[0] = prefetch_of(&source, call->a, steps);
+    walk->ahead[1] =
+        prefetch_of(&target, shape->problem->pass == CONVTUNE_WGRAD ? call->b : call->out, steps);
+}
+
+static bool stores_plain_f32(const ct_problem *problem, const ct_call *call)
+{
+    return call->alpha == 1 && call->beta == 0 && !problem->has_bias &&
+           problem->activation == CONVTUNE_IDENTITY &&
+           ct_problem_out(problem)->dtype == CONVTUNE_F32;
+}
+
+static void run_tile(const ct_grouped_plan *plan, const ct_call *call, tile_walk *walk,
+                     float *stages)
+{
+    const ct_grouped_shape *shape = &plan->shape;
+    ct_strips *strips = &walk->strips;
+    float *target_stage = stages + plan->source_floats;
+    strips->source = read_box(shape, call, &walk->source, call->a, stages, plan->stages_source);
+    if (shape->problem->pass == CONVTUNE_WGRAD) {
+        strips->target = (void *)read_box(shape, call, &walk->target, call->b, target_stage,
+                                          plan->stages_target);
+        run_strips(walk);
+    } else if (plan->stages_target) {
+        use_stage(shape, &walk->target, target_stage);
+        strips->target = target_stage;
+        run_strips(walk);
+        copy_stage(shape, call, &walk->target, NULL);
+    } else {
+        use_in_place(&walk->target);
+        strips->target = call->out;
+        run_strips(walk);
+    }
+}
+
+void ct_grouped_run_slice(const ct_grouped_plan *plan, const ct_call *call, ct_range units,
+                          int64_t slice, float *filter, float *stages)
+{
+    const ct_grouped_shape *shape = &plan->shape;
+    tile_walk walk; /* no initializer, which would clear the long lists */
+    walk.shape = shape;
+    walk.source = box_of(shape, units, true);
+    walk.target = box_of(shape, units, false);
+
+    ct_strips *strips = &walk.strips;
+    strips->filter = filter;
+    strips->units = units.count;
+    strips->group_sources = shape->group_sources;
+    strips->group_targets = shape->group_targets;
+    strips->unit_sources = shape->group_sources * shape->unit_groups;
+    strips->unit_targets = shape->group_targets * shape->unit_groups;
+    strips->target_channels = walk.target.channels.count;
+    strips->unit_pitch = shape->unit_pitch;
+    strips->channel_pitch = shape->channel_pitch;
+    strips->finishes = !plan->stages_target && !stores_plain_f32(shape->problem, call);
+    strips->bias_stride = ct_channel_stride(&shape->problem->bias, CT_CHANNEL);
+    strips->bias_offset = walk.target.channels.first * strips->bias_stride;
+    strips->problem = shape->problem;
+    strips->call = call;
+
+    const int64_t each = plan->tiles / plan->slices, extra = plan->tiles % plan->slices;
+    const int64_t first = slice * each + ct_min(slice, extra);
+    for (int64_t tile = first; tile < first + each + (slice < extra); tile++) {
+        locate_tile(plan, tile, &walk.source, &walk.target);
+        look_ahead(plan, call, &walk, tile + 1);
+        run_tile(plan, call, &walk, stages);
+    }
+}
