@@ -1,0 +1,18 @@
+/* Runs a scheduled Winograd convolution. */
+#pragma once
+
+#include "kernels/cpu/winograd/schedule.h"
+#include "kernels/cpu/winograd/transform.h"
+
+/* The state of a kernel. */
+typedef struct ct_winograd_plan {
+    ct_winograd_transforms transforms;
+    ct_winograd_schedule schedule;
+} ct_winograd_plan;
+
+convtune_status ct_winograd_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);
+
+/* Transforms all of b, for runs that then skip that work. */
+int64_t ct_winograd_packed_bytes(const ct_winograd_schedule *schedule);
+convtune_status ct_winograd_pack(const ct_kernel *kernel, const ct_call *call, void *packed_b,
+                                 ct_error *error);

@@ -1,0 +1,135 @@
+/* The blockings worth estimating: a few sizes of each kind, evened out. */
+#include "kernels/cpu/winograd/search.h"
+
+#include "kernels/cpu/winograd/routines.h"
+
+#include <math.h>
+
+typedef struct blocking_search {
+    const ct_cpu_device *cpu;
+    const ct_winograd_tiling *tiling;
+    ct_winograd_work work;
+    int64_t limit;
+    int threads;
+    bool is_wgrad;
+    ct_winograd_blocking blocking; /* being tried */
+    ct_winograd_choice best;
+} blocking_search;
+
+static blocking_search start_search(const ct_cpu_device *cpu, const ct_winograd_tiling *tiling,
+                                    int64_t limit, int threads)
+{
+    return (blocking_search){
+        .cpu = cpu,
+        .tiling = tiling,
+        .work = ct_winograd_count_work(tiling),
+        .limit = limit,
+        .threads = threads,
+        .is_wgrad = tiling->problem->pass == CONVTUNE_WGRAD,
+        .best.seconds = INFINITY,
+    };
+}
+
+/* Cuts `total` into equal multiples of `unit`, of about `most`, in a multiple of `sets` pieces. */
+static int64_t even_piece(int64_t total, int64_t most, int64_t sets, int64_t unit)
+{
+    const int64_t pieces = ct_round_up(ct_ceil_div(total, most), sets);
+    return ct_min(total, ct_round_up(ct_ceil_div(total, pieces), unit));
+}
+
+static void try_sharing(blocking_search *search, bool share_a, bool share_b, int64_t task_panels)
+{
+    search->blocking.share_a = share_a;
+    search->blocking.share_b = share_b;
+    search->blocking.task_panels = task_panels;
+    const ct_winograd_schedule schedule =
+        ct_winograd_lay_out(search->tiling, &search->blocking, search->threads);
+    if (schedule.workspace_bytes > search->limit)
+        return;
+    const double seconds =
+        ct_winograd_seconds(search->cpu, search->tiling, &search->work, &schedule);
+    if (seconds < search->best.seconds)
+        search->best = (ct_winograd_choice){schedule, seconds};
+}
+
+static void try_band(blocking_search *search, int64_t rows)
+{
+    const ct_winograd_tiling *tiling = search->tiling;
+    const int64_t panels = ct_ceil_div(tiling->columns, CT_WINOGRAD_PANEL) * tiling->column_parts;
+    if (rows == search->blocking.band_rows)
+        return;
+    search->blocking.band_rows = rows;
+    try_sharing(search, false, true, panels);
+    try_sharing(search, false, false, panels);
+    if (panels == 1)
+        return;
+    try_sharing(search, true, false, 1);
+    try_sharing(search, false, false, ct_ceil_div(panels, ct_max(search->threads, 2)));
+    if (search->threads > CT_WINOGRAD_NOMINAL_THREADS)
+        try_sharing(search, true, true, 1);
+}
+
+static void try_bands(blocking_search *search)
+{
+    /* A filter gradient's rows are lanes of a. Other bands are whole register tiles. */
+    const int64_t rows = search->tiling->rows, unit = search->is_wgrad ? CT_WINOGRAD_LANES : 6;
+    search->blocking.band_rows = 0;
+    for (int64_t most = search->is_wgrad ? 16 : 12; most <= 512; most *= 2) {
+        try_band(search, even_piece(rows, most, search->threads, unit));
+        try_band(search, even_piece(rows, most, 1, unit));
+    }
+}
+
+static void try_chunks(blocking_search *search, int64_t slices, double most_blocks)
+{
+    const ct_winograd_tiling *tiling = search->tiling;
+    search->blocking = (ct_winograd_blocking){.slices = slices};
+    for (int64_t most = 32; most <= (search->is_wgrad ? 128 : 256); most *= 2) {
+        const int64_t depth =
+            even_piece(tiling->depth, most, slices, search->is_wgrad ? 1 : CT_WINOGRAD_LANES);
+        const int64_t chunks = ct_ceil_div(tiling->depth, depth) * tiling->depth_parts;
+        const int64_t blocks = ct_ceil_div(chunks, slices) * ct_ceil_div(depth, CT_WINOGRAD_TERMS);
+        if (depth == search->blocking.chunk_depth || (double)blocks > most_blocks)
+            continue;
+        search->blocking.chunk_depth = depth;
+        try_bands(search);
+    }
+}
+
+/* Sums of positive terms err more than a random walk, so a slice is never longer than this. */
+enum { MOST_SLICE_BLOCKS = 128 };
+
+ct_winograd_choice ct_winograd_search(const ct_cpu_device *cpu, const ct_winograd_tiling *tiling,
+                                      int64_t limit)
+{
+    blocking_search search = start_search(cpu, tiling, limit, CT_WINOGRAD_NOMINAL_THREADS);
+    const double most_blocks =
+        fmin(ct_winograd_most_blocks(tiling), search.is_wgrad ? MOST_SLICE_BLOCKS : 1024);
+    if (most_blocks < 1)
+        return search.best;
+    const int64_t blocks = ct_ceil_div(tiling->depth, CT_WINOGRAD_TERMS);
+    const int64_t fewest = search.is_wgrad ? ct_ceil_div(blocks, (int64_t)most_blocks) : 1;
+    try_chunks(&search, fewest, most_blocks);
+    /* More slices than the nominal threads need are worth a little, for machines with more. */
+    for (int64_t slices = 2; search.is_wgrad && slices <= blocks; slices *= 2) {
+        if (slices <= fewest)
+            continue;
+        const ct_winograd_choice fewer = search.best;
+        search.best.seconds *= 1.01;
+        try_chunks(&search, slices, most_blocks);
+        if (search.best.seconds >= fewer.seconds * 1.01)
+            return fewer;
+    }
+    return search.best;
+}
+
+ct_winograd_choice ct_winograd_adapt(const ct_cpu_device *cpu, const ct_winograd_tiling *tiling,
+                                     int64_t limit, const ct_winograd_choice *nominal, int threads)
+{
+    blocking_search search = start_search(cpu, tiling, limit, threads);
+    search.blocking = nominal->schedule.blocking;
+    /* Each thread needs workspace, so fewer may have to do. */
+    for (; search.threads > 0; search.threads /= 2)
+        try_bands(&search);
+    return isfinite(search.best.seconds) ? search.best : *nominal;
+}

@@ -1,0 +1,21 @@
+/* Searches the blockings of one tiling for the one with the lowest estimate. */
+#pragma once
+
+#include "kernels/cpu/winograd/estimate.h"
+
+/* The search that fixes the order of sums assumes this many, so that the bits never depend on the
+ * real number. */
+enum { CT_WINOGRAD_NOMINAL_THREADS = 2 };
+
+typedef struct ct_winograd_choice {
+    ct_winograd_schedule schedule;
+    double seconds; /* INFINITY if nothing is accurate enough and fits */
+} ct_winograd_choice;
+
+/* `limit` is in bytes of workspace. */
+ct_winograd_choice ct_winograd_search(const ct_cpu_device *cpu, const ct_winograd_tiling *tiling,
+                                      int64_t limit);
+
+/* Blocks a choice again for the real number of threads, keeping the order of its sums. */
+ct_winograd_choice ct_winograd_adapt(const ct_cpu_device *cpu, const ct_winograd_tiling *tiling,
+                                     int64_t limit, const ct_winograd_choice *nominal, int threads);

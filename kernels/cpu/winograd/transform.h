@@ -1,0 +1,53 @@
+/* Whole transforms, between a tensor and a block of matrices with one for each point. */
+#pragma once
+
+#include "kernels/cpu/winograd/fetch.h"
+#include "kernels/cpu/winograd/tiling.h"
+
+typedef struct ct_winograd_transforms {
+    ct_winograd_tiling tiling;
+    ct_winograd_points points[CT_SPATIAL];
+    ct_winograd_lines_fn *to_points, *from_points;
+    ct_winograd_copy_fn *gather, *scatter;
+} ct_winograd_transforms;
+
+void ct_winograd_transforms_init(ct_winograd_transforms *transforms,
+                                 const ct_winograd_tiling *tiling, ct_isa isa);
+
+/* A tensor seen as items by lanes. Lanes are channels. Items are tiles, or in a filter the
+ * channels on its other side. */
+typedef struct ct_winograd_operand {
+    ct_winograd_role role;
+    const ct_tensor *tensor;
+    void *data;
+    int lane_axis;
+    const ct_call *call; /* whose epilogue a result goes through; may be NULL */
+} ct_winograd_operand;
+
+/* Some items and lanes of one part, as data[point][item][lane]. */
+typedef struct ct_winograd_block {
+    ct_winograd_part part;
+    int64_t first_item, items, first_lane, lanes;
+    float *data;
+    int64_t point_stride, item_stride;
+} ct_winograd_block;
+
+/* One thread's scratch. */
+typedef struct ct_winograd_strip {
+    _Alignas(CT_WINOGRAD_LINE_BYTES) float cells[CT_WINOGRAD_CELLS * CT_WINOGRAD_LANES];
+    ct_winograd_span spans[CT_WINOGRAD_CELLS];
+    ct_winograd_queue queue;
+} ct_winograd_strip;
+
+/* Fills the block. Lanes are padded with zeros to a multiple of CT_WINOGRAD_LANES. */
+void ct_winograd_load(const ct_winograd_transforms *transforms, const ct_winograd_operand *operand,
+                      const ct_winograd_block *block, ct_winograd_strip *strip);
+
+/* Writes the block's tiles or taps. */
+void ct_winograd_store(const ct_winograd_transforms *transforms, const ct_winograd_operand *operand,
+                       const ct_winograd_block *block, ct_winograd_strip *strip);
+
+/* Queues the memory that one of those two will touch in the tensor. */
+void ct_winograd_announce(const ct_winograd_transforms *transforms,
+                          const ct_winograd_operand *operand, const ct_winograd_block *block,
+                          ct_winograd_strip *strip);

@@ -1,0 +1,262 @@
+/* cpu.winograd: convolution with fewer multiplications, by minimal filtering.
+ *
+ * A variant is named for the outputs of a tile on each axis, such as f4x4 for F(4x4, 3x3). A suffix
+ * such as .8m says that it keeps its workspace within that many MiB. */
+#include "kernels/cpu/winograd/run.h"
+#include "kernels/cpu/winograd/search.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MIN_CHANNELS = 8, /* of a group; with fewer, the transforms cost more than they save */
+    MAX_TAPS = 5,     /* of one transform; a longer filter is cut into pieces */
+    MAX_SHAPES = 512,
+    FASTEST_VARIANTS = 3,
+    MIB = 1 << 20,
+};
+
+/* The limits, in MiB, within which a variant is offered. */
+static const int small_limits[] = {8, 2};
+
+static bool axis_applies(const ct_problem *problem, int d, ct_error *why)
+{
+    if (problem->stride[d] > problem->w.size[CT_DEPTH + d])
+        return ct_decline(why, "a stride is longer than the filter");
+    if (problem->stride[d] > 1 && problem->dilation[d] > 1)
+        return ct_decline(why, "an axis has both a stride and a dilation");
+    return true;
+}
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    (void)device;
+    bool has_overlap = false;
+    for (int d = 0; d < CT_SPATIAL; d++)
+        has_overlap |= problem->w.size[CT_DEPTH + d] > problem->stride[d];
+    if (!has_overlap)
+        return ct_decline(why, "neighbouring outputs share no inputs");
+    if (ct_problem_needs_f64(problem))
+        return ct_decline(why, "it computes in f32, not f64");
+    if (ct_min(problem->x.size[CT_CHANNEL], problem->y.size[CT_CHANNEL]) < MIN_CHANNELS)
+        return ct_decline(why, "a group has fewer than %d input or output channels", MIN_CHANNELS);
+    const int64_t taps = ct_tensor_pixels(&problem->w);
+    if (taps > CT_WINOGRAD_CELLS || taps * problem->x.size[CT_CHANNEL] > INT32_MAX / 4)
+        return ct_decline(why, "the filter is too large");
+    for (int d = 0; d < CT_SPATIAL; d++)
+        if (!axis_applies(problem, d, why))
+            return false;
+    return true;
+}
+
+/* ---- Shapes and their names ------------------------------------------------------------------ */
+
+static int taps_for(const ct_problem *problem, int d)
+{
+    const int64_t taps = ct_ceil_div(problem->w.size[CT_DEPTH + d], problem->stride[d]);
+    return (int)ct_ceil_div(taps, ct_ceil_div(taps, MAX_TAPS));
+}
+
+/* Whether there is such a transform. */
+static bool set_outputs(const ct_problem *problem, int d, long outputs, ct_winograd_shape *shape)
+{
+    const int taps = outputs == 1 ? 1 : taps_for(problem, d);
+    if (outputs != 1 && (taps == 1 || outputs < 1 || outputs > CT_WINOGRAD_MAX_POINTS + 1 - taps))
+        return false;
+    shape->outputs[d] = (int)outputs;
+    shape->taps[d] = taps;
+    return true;
+}
+
+static bool is_usable(const ct_winograd_tiling *tiling)
+{
+    return tiling->points > 1 && tiling->points <= CT_WINOGRAD_CELLS;
+}
+
+static ct_variant_name name_of(const ct_winograd_tiling *tiling, int limit)
+{
+    ct_variant_name name;
+    size_t used = 0;
+    for (int d = CT_SPATIAL - tiling->problem->rank; d < CT_SPATIAL; d++)
+        used += (size_t)snprintf(name.text + used, sizeof name.text - used, "%c%d",
+                                 used ? 'x' : 'f', tiling->axis[d].outputs);
+    if (limit > 0)
+        snprintf(name.text + used, sizeof name.text - used, ".%dm", limit);
+    return name;
+}
+
+static bool parse_name(const ct_problem *problem, const char *name, ct_winograd_tiling *tiling,
+                       int64_t *limit)
+{
+    ct_winograd_shape shape = {{1, 1, 1}, {1, 1, 1}};
+    char *rest = (char *)name;
+    for (int d = CT_SPATIAL - problem->rank; d < CT_SPATIAL; d++)
+        if (*rest == '\0' || !set_outputs(problem, d, strtol(rest + 1, &rest, 10), &shape))
+            return false;
+    *tiling = ct_winograd_tile(problem, &shape);
+    const int mib = *rest == '.' ? (int)ct_min(ct_max(strtol(rest + 1, NULL, 10), 0), MIB) : 0;
+    *limit = mib > 0 ? (int64_t)mib * MIB : INT64_MAX;
+    return is_usable(tiling) && strcmp(name, name_of(tiling, mib).text) == 0;
+}
+
+/* ---- The variants on offer ------------------------------------------------------------------- */
+
+typedef struct shape_entry {
+    ct_winograd_shape shape;
+    double least_seconds;
+} shape_entry;
+
+static int by_least_seconds(const void *left, const void *right)
+{
+    const shape_entry *a = left, *b = right;
+    if (a->least_seconds != b->least_seconds)
+        return a->least_seconds < b->least_seconds ? -1 : 1;
+    return memcmp(&a->shape, &b->shape, sizeof a->shape);
+}
+
+/* Lists the tile sizes on one axis that need fewer products than every smaller one. */
+static int useful_outputs(const ct_problem *problem, int d, int outputs[CT_WINOGRAD_MAX_POINTS])
+{
+    ct_winograd_shape shape = {{1, 1, 1}, {1, 1, 1}};
+    double fewest = INFINITY;
+    int count = 0;
+    for (int m = 1; set_outputs(problem, d, m, &shape); m++) {
+        const ct_winograd_tiling tiling = ct_winograd_tile(problem, &shape);
+        const double products = tiling.products * tiling.rows * tiling.depth;
+        if (products < fewest) {
+            fewest = products;
+            outputs[count++] = m;
+        }
+    }
+    return count;
+}
+
+static int list_shapes(const ct_cpu_device *cpu, const ct_problem *problem, shape_entry *entries)
+{
+    int outputs[CT_SPATIAL][CT_WINOGRAD_MAX_POINTS], counts[CT_SPATIAL], count = 0;
+    for (int d = 0; d < CT_SPATIAL; d++)
+        counts[d] = useful_outputs(problem, d, outputs[d]);
+    for (int i = 0; i < counts[0] * counts[1] * counts[2]; i++) {
+        ct_winograd_shape shape;
+        for (int d = 0, rest = i; d < CT_SPATIAL; rest /= counts[d++])
+            set_outputs(problem, d, outputs[d][rest % counts[d]], &shape);
+        const ct_winograd_tiling tiling = ct_winograd_tile(problem, &shape);
+        if (!is_usable(&tiling) || ct_winograd_most_blocks(&tiling) < 1)
+            continue;
+        const ct_winograd_work work = ct_winograd_count_work(&tiling);
+        entries[count++] = (shape_entry){shape, ct_winograd_least_seconds(cpu, &tiling, &work)};
+    }
+    qsort(entries, (size_t)count, sizeof *entries, by_least_seconds);
+    return count;
+}
+
+typedef struct offer {
+    ct_winograd_tiling tiling;
+    double seconds;
+    int64_t workspace_bytes;
+} offer;
+
+/* Keeps the offers in order of time. Tiles with as many points are too alike to time both. */
+static void insert_offer(offer *offers, int wanted, offer added)
+{
+    for (int i = 0; i < wanted; i++) {
+        const bool is_alike = offers[i].tiling.points == added.tiling.points;
+        if (added.seconds < offers[i].seconds) {
+            const offer displaced = offers[i];
+            offers[i] = added;
+            added = displaced;
+        }
+        if (is_alike)
+            return;
+    }
+}
+
+static void find_offers(const ct_cpu_device *cpu, const ct_problem *problem,
+                        const shape_entry *entries, int count, int64_t limit, offer *offers,
+                        int wanted)
+{
+    for (int i = 0; i < wanted; i++)
+        offers[i] = (offer){.seconds = INFINITY};
+    for (int i = 0; i < count; i++) {
+        if (entries[i].least_seconds / CT_WINOGRAD_NOMINAL_THREADS > offers[wanted - 1].seconds)
+            return;
+        const ct_winograd_tiling tiling = ct_winograd_tile(problem, &entries[i].shape);
+        const ct_winograd_choice choice = ct_winograd_search(cpu, &tiling, limit);
+        insert_offer(offers, wanted,
+                     (offer){tiling, choice.seconds, choice.schedule.workspace_bytes});
+    }
+}
+
+static convtune_status list_variants(ct_device *device, const ct_problem *problem,
+                                     ct_variant_name *names, int *count, ct_error *error)
+{
+    shape_entry entries[MAX_SHAPES];
+    const int shapes = list_shapes(ct_cpu(device), problem, entries);
+    offer offers[FASTEST_VARIANTS];
+    find_offers(ct_cpu(device), problem, entries, shapes, INT64_MAX, offers, FASTEST_VARIANTS);
+    *count = 0;
+    for (int i = 0; i < FASTEST_VARIANTS && isfinite(offers[i].seconds); i++)
+        names[(*count)++] = name_of(&offers[i].tiling, 0);
+    if (*count == 0)
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "no accurate tile saves multiplications");
+    for (int i = 0; i < CT_COUNT(small_limits); i++) {
+        const int64_t limit = (int64_t)small_limits[i] * MIB;
+        if (offers[0].workspace_bytes <= limit)
+            continue;
+        find_offers(ct_cpu(device), problem, entries, shapes, limit, offers, 1);
+        if (isfinite(offers[0].seconds))
+            names[(*count)++] = name_of(&offers[0].tiling, small_limits[i]);
+    }
+    return CONVTUNE_OK;
+}
+
+/* ---- One variant ----------------------------------------------------------------------------- */
+
+/* A packed filter is several times the size of the filter, which few tiles do not make up for. */
+static bool packing_pays(const ct_winograd_tiling *tiling, const ct_winograd_schedule *schedule)
+{
+    return tiling->problem->pass != CONVTUNE_WGRAD &&
+           (schedule->blocking.share_b || tiling->rows >= 16);
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    const ct_cpu_device *cpu = ct_cpu(kernel->device);
+    ct_winograd_tiling tiling;
+    int64_t limit = 0;
+    if (!parse_name(kernel->problem, kernel->variant, &tiling, &limit))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "this filter has no tile called %s",
+                       kernel->variant);
+    ct_winograd_choice choice = ct_winograd_search(cpu, &tiling, limit);
+    if (!isfinite(choice.seconds))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED,
+                       "this tile cannot meet both the accuracy bound and its workspace limit");
+    if (kernel->threads != CT_WINOGRAD_NOMINAL_THREADS)
+        choice = ct_winograd_adapt(cpu, &tiling, limit, &choice, kernel->threads);
+
+    ct_winograd_plan *plan = kernel->state;
+    ct_winograd_transforms_init(&plan->transforms, &tiling, cpu->isa);
+    plan->schedule = choice.schedule;
+    kernel->workspace_bytes = choice.schedule.workspace_bytes;
+    kernel->estimated_seconds = choice.seconds;
+    kernel->waste = fmax(1, 2 * tiling.products * tiling.rows * tiling.depth *
+                                ct_round_up(tiling.columns, CT_WINOGRAD_LANES) /
+                                ct_problem_flops(kernel->problem));
+    if (packing_pays(&tiling, &choice.schedule))
+        kernel->packed_b_bytes = ct_winograd_packed_bytes(&choice.schedule);
+    return CONVTUNE_OK;
+}
+
+const ct_algorithm ct_cpu_winograd = {
+    .name = "cpu.winograd",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_TRANSFORM | CT_DETERMINISTIC,
+    .state_bytes = sizeof(ct_winograd_plan),
+    .applies = applies,
+    .list_variants = list_variants,
+    .prepare = prepare,
+    .run = ct_winograd_run,
+    .pack = ct_winograd_pack,
+};
