@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 void ct_append(ct_text *text, const char *format, ...)
@@ -68,6 +69,18 @@ int ct_read_all(int descriptor, size_t limit, char **text, size_t *length)
             failure = EFBIG;
     }
     free(data);
+    return failure;
+}
+
+int ct_read_file(const char *path, size_t limit, char **text, size_t *length)
+{
+    if (strcmp(path, "-") == 0)
+        return ct_read_all(STDIN_FILENO, limit, text, length);
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return errno;
+    const int failure = ct_read_all(descriptor, limit, text, length);
+    close(descriptor);
     return failure;
 }
 

@@ -27,5 +27,8 @@ bool ct_read_start(const char *path, char *buffer, size_t capacity);
  * an errno, EFBIG if it is longer than `limit`. */
 int ct_read_all(int descriptor, size_t limit, char **text, size_t *length);
 
+/* The same for a path, where "-" is standard input. */
+int ct_read_file(const char *path, size_t limit, char **text, size_t *length);
+
 /* Gives 0 or an errno. */
 int ct_write_all(int descriptor, const char *text, size_t length);

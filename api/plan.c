@@ -1,0 +1,162 @@
+/* Plans: made, described and run. */
+#include "api/api.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static convtune_status choose(convtune_context *context, const convtune_problem *problem,
+                              const convtune_plan_options *given, ct_plan *plan, ct_error *error)
+{
+    convtune_plan_options options;
+    convtune_run_args lent;
+    ct_request request;
+    CT_TRY(ct_read_sized(&options, sizeof options, given, "options", error));
+    CT_TRY(ct_read_sized(&lent, sizeof lent, options.lent, "lent", error));
+    CT_TRY(ct_read_request(context, &options, &request, error));
+    request.lent = options.lent ? &lent : NULL;
+    CT_TRY(ct_device_enter(context->tuner.device, error));
+    const convtune_status status =
+        ct_plan_choose(plan, &context->tuner, &problem->problem, &request, error);
+    ct_device_leave(context->tuner.device);
+    return status;
+}
+
+convtune_status convtune_plan_create(convtune_context *context, const convtune_problem *problem,
+                                     const convtune_plan_options *options, convtune_plan **plan)
+{
+    CT_REQUIRE(plan);
+    *plan = NULL;
+    CT_REQUIRE(context);
+    CT_REQUIRE(problem);
+    ct_error error;
+    convtune_plan *made = calloc(1, sizeof *made);
+    if (!made)
+        return ct_publish(ct_fail_host_memory(&error), &error);
+    made->context = context;
+    atomic_fetch_add(&context->references, 1);
+    const convtune_status status = choose(context, problem, options, &made->plan, &error);
+    if (status == CONVTUNE_OK)
+        *plan = made;
+    else
+        convtune_plan_destroy(made);
+    return ct_publish(status, &error);
+}
+
+const convtune_plan_info *convtune_plan_describe(const convtune_plan *plan)
+{
+    return plan ? ct_plan_info(&plan->plan) : NULL;
+}
+
+const convtune_candidate *convtune_plan_candidate(const convtune_plan *plan, int64_t index)
+{
+    return plan && index >= 0 && index < plan->plan.kept.count ? &plan->plan.fates[index] : NULL;
+}
+
+void convtune_plan_destroy(convtune_plan *plan)
+{
+    if (!plan)
+        return;
+    ct_device *device = plan->context->tuner.device;
+    ct_error ignored;
+    const bool entered = ct_device_enter(device, &ignored) == CONVTUNE_OK;
+    ct_plan_destroy(&plan->plan);
+    if (entered)
+        ct_device_leave(device);
+    convtune_context_destroy(plan->context);
+    free(plan);
+}
+
+static convtune_status check_pointer(const char *name, const void *data, const ct_tensor *tensor,
+                                     uintptr_t *address_bits, ct_error *error)
+{
+    const int64_t element_bytes = ct_dtype_bytes(tensor->dtype);
+    if (data && !((uintptr_t)data & (element_bytes - 1))) {
+        *address_bits |= (uintptr_t)data;
+        return CONVTUNE_OK;
+    }
+    if (ct_tensor_elements(tensor) == 0)
+        return CONVTUNE_OK;
+    if (!data)
+        return ct_fail(error, CONVTUNE_INVALID, "args.%s is NULL", name);
+    return ct_fail(error, CONVTUNE_INVALID,
+                   "args.%s is %p, which is not aligned to its %d-byte elements", name, data,
+                   (int)element_bytes);
+}
+
+convtune_status ct_read_call(const ct_problem *problem, const convtune_run_args *args,
+                             ct_call *call, int64_t *alignment, ct_error *error)
+{
+    uintptr_t address_bits = CT_MAX_ALIGNMENT;
+    CT_TRY(check_pointer("a", args->a, ct_problem_a(problem), &address_bits, error));
+    CT_TRY(check_pointer("b", args->b, ct_problem_b(problem), &address_bits, error));
+    CT_TRY(check_pointer("out", args->out, ct_problem_out(problem), &address_bits, error));
+    if (problem->has_bias)
+        CT_TRY(check_pointer("bias", args->bias, &problem->bias, &address_bits, error));
+    else if (args->bias)
+        return ct_fail(error, CONVTUNE_INVALID, "args.bias is set, but the problem has no bias");
+    if (args->workspace_bytes < 0)
+        return ct_fail(error, CONVTUNE_INVALID, "args.workspace_bytes is %" PRId64,
+                       args->workspace_bytes);
+    if ((args->out == args->a || args->out == args->b) && !ct_problem_is_empty(problem))
+        return ct_fail(error, CONVTUNE_INVALID, "args.out is also an input: nothing runs in place");
+    *alignment = (int64_t)(address_bits & -address_bits);
+    *call = (ct_call){.a = args->a,
+                      .b = args->b,
+                      .bias = args->bias,
+                      .out = args->out,
+                      .alpha = args->alpha.set ? args->alpha.value : 1,
+                      .beta = args->beta,
+                      .workspace = args->workspace,
+                      .packed_b = args->packed_b,
+                      .stream = args->stream};
+    return CONVTUNE_OK;
+}
+
+static convtune_status run(ct_plan *plan, const convtune_run_args *given, ct_error *error)
+{
+    convtune_run_args args;
+    ct_call call;
+    int64_t alignment = 0;
+    CT_TRY(ct_read_sized(&args, sizeof args, given, "args", error));
+    CT_TRY(ct_read_call(&plan->problem, &args, &call, &alignment, error));
+    if (ct_tensor_elements(ct_problem_out(&plan->problem)) == 0)
+        return CONVTUNE_OK;
+    CT_TRY(ct_device_enter(plan->tuner->device, error));
+    const convtune_status status =
+        ct_plan_run(plan, &call, args.workspace ? args.workspace_bytes : 0, alignment, error);
+    ct_device_leave(plan->tuner->device);
+    return status;
+}
+
+convtune_status convtune_run(convtune_plan *plan, const convtune_run_args *args)
+{
+    CT_REQUIRE(plan);
+    CT_REQUIRE(args);
+    ct_error error;
+    return ct_publish(run(&plan->plan, args, &error), &error);
+}
+
+static convtune_status pack(const ct_plan *plan, const ct_call *call, void *packed_b,
+                            ct_error *error)
+{
+    const ct_executable *chosen = plan->rungs[0].executable;
+    uintptr_t address_bits = 0;
+    CT_TRY(check_pointer("b", call->b, ct_problem_b(&plan->problem), &address_bits, error));
+    if (address_bits & (chosen->alignment - 1))
+        return ct_fail(error, CONVTUNE_INVALID, "b is less aligned than the problem says");
+    CT_TRY(ct_device_enter(plan->tuner->device, error));
+    const convtune_status status = ct_executable_pack(chosen, call, packed_b, error);
+    ct_device_leave(plan->tuner->device);
+    return status;
+}
+
+convtune_status convtune_pack(convtune_plan *plan, const void *b, void *packed_b, void *stream)
+{
+    CT_REQUIRE(plan);
+    if (ct_plan_info(&plan->plan)->packed_b_bytes == 0)
+        return CONVTUNE_OK;
+    CT_REQUIRE(packed_b);
+    const ct_call call = {.b = b, .alpha = 1, .stream = stream};
+    ct_error error;
+    return ct_publish(pack(&plan->plan, &call, packed_b, &error), &error);
+}

@@ -1,0 +1,101 @@
+/* Problems: made from a struct or a line, and described. */
+#include "api/api.h"
+
+#include "core/names.h"
+#include "core/validate.h"
+
+#include <stdlib.h>
+
+convtune_status ct_problem_wrap(const ct_problem *problem, convtune_problem **handle,
+                                ct_error *error)
+{
+    char line[CT_LINE_BYTES];
+    ct_print_problem(problem, line);
+    convtune_problem *made = calloc(1, sizeof *made + strlen(line) + 1);
+    if (!made)
+        return ct_fail_host_memory(error);
+    made->problem = *problem;
+    memcpy(made->line, line, strlen(line) + 1);
+    ct_describe(problem, &made->description);
+    for (ct_role role = 0; role < (problem->has_bias ? CT_ROLES : CT_ROLE_BIAS); role++)
+        made->tensors[role] = ct_tensor_info(problem, role);
+    made->info = (convtune_problem_info){
+        .line = made->line,
+        .pass = problem->pass,
+        .pass_name = ct_pass_names[problem->pass],
+        .flops = ct_problem_flops(problem),
+        .conv = problem->is_gemm ? NULL : &made->description.conv,
+        .gemm = problem->is_gemm ? &made->description.gemm : NULL,
+        .a = &made->tensors[problem->pass == CONVTUNE_DGRAD ? CT_ROLE_Y : CT_ROLE_X],
+        .b = &made->tensors[problem->pass == CONVTUNE_WGRAD ? CT_ROLE_Y : CT_ROLE_W],
+        .out = &made->tensors[ct_role_of_out(problem)],
+        .bias = problem->has_bias ? &made->tensors[CT_ROLE_BIAS] : NULL};
+    *handle = made;
+    return CONVTUNE_OK;
+}
+
+static convtune_status from_conv(const convtune_conv *given, convtune_problem **handle,
+                                 ct_error *error)
+{
+    convtune_conv conv;
+    ct_problem problem;
+    CT_TRY(ct_read_sized(&conv, sizeof conv, given, "conv", error));
+    CT_TRY(ct_validate_conv(&conv, &problem, error));
+    return ct_problem_wrap(&problem, handle, error);
+}
+
+static convtune_status from_gemm(const convtune_gemm *given, convtune_problem **handle,
+                                 ct_error *error)
+{
+    convtune_gemm gemm;
+    ct_problem problem;
+    CT_TRY(ct_read_sized(&gemm, sizeof gemm, given, "gemm", error));
+    CT_TRY(ct_validate_gemm(&gemm, &problem, error));
+    return ct_problem_wrap(&problem, handle, error);
+}
+
+static convtune_status from_line(const char *text, convtune_problem **handle, ct_error *error)
+{
+    const ct_line_defaults defaults = {.passes = 1U << CONVTUNE_FWD};
+    ct_line line;
+    CT_TRY(ct_parse_line(text, strlen(text), &defaults, &line, error));
+    if (line.problem_count != 1)
+        return ct_fail(error, CONVTUNE_INVALID,
+                       line.problem_count ? "the line names several passes, but a problem has one"
+                                          : "the line is empty");
+    return ct_problem_wrap(&line.problems[0], handle, error);
+}
+
+convtune_status convtune_problem_from_conv(const convtune_conv *conv, convtune_problem **problem)
+{
+    CT_REQUIRE(problem);
+    *problem = NULL;
+    CT_REQUIRE(conv);
+    ct_error error;
+    return ct_publish(from_conv(conv, problem, &error), &error);
+}
+
+convtune_status convtune_problem_from_gemm(const convtune_gemm *gemm, convtune_problem **problem)
+{
+    CT_REQUIRE(problem);
+    *problem = NULL;
+    CT_REQUIRE(gemm);
+    ct_error error;
+    return ct_publish(from_gemm(gemm, problem, &error), &error);
+}
+
+convtune_status convtune_problem_from_line(const char *line, convtune_problem **problem)
+{
+    CT_REQUIRE(problem);
+    *problem = NULL;
+    CT_REQUIRE(line);
+    ct_error error;
+    return ct_publish(from_line(line, problem, &error), &error);
+}
+
+const convtune_problem_info *convtune_problem_describe(const convtune_problem *problem)
+{
+    return problem ? &problem->info : NULL;
+}
+
+void convtune_problem_destroy(convtune_problem *problem) { free(problem); }

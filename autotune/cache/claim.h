@@ -1,0 +1,24 @@
+/* Claims keep processes that share a cache from measuring one problem twice, or from timing against
+ * each other on one device. They only save time: nothing goes wrong without one. */
+#pragma once
+
+#include "autotune/cache/files.h"
+
+#define CT_CLAIMS_FOLDER "claims"
+
+typedef struct ct_claim {
+    int descriptor; /* negative if none is held */
+    ct_path path;
+    char token[128]; /* "PID NUMBER HOST", which is the file's content */
+} ct_claim;
+
+/* Waits for the claim while its holder is alive and at work, and supersedes one who is not. It
+ * comes back empty-handed if the folder cannot be written or `stop` says to. */
+void ct_claim_take(ct_claim *claim, const char *root, uint64_t subject, ct_stop *stop);
+
+/* Shows those who wait, on other hosts too, that the holder is at work. */
+void ct_claim_renew(const ct_claim *claim);
+void ct_claim_release(ct_claim *claim);
+
+/* The subject that stands for one of this host's devices. */
+uint64_t ct_claim_subject_of_device(const ct_device *device);

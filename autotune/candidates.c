@@ -1,0 +1,397 @@
+/* Lists a problem's candidates, prepares them, and applies the request and the cache to them. */
+#include "autotune/candidates.h"
+
+#include "autotune/patterns.h"
+#include "core/units.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void ct_rule_out(ct_candidate *candidate, convtune_fate fate, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(candidate->reason, sizeof candidate->reason, format, arguments);
+    va_end(arguments);
+    candidate->fate = fate;
+    candidate->awaits_timing = false;
+}
+
+void ct_note_shortage(ct_candidates *set, const ct_error *error)
+{
+    if (error->status == CONVTUNE_OUT_OF_MEMORY && !ct_is_starved(set))
+        set->shortage = *error;
+}
+
+static ct_candidate *find(const ct_candidates *set, const char *name, size_t length)
+{
+    for (int i = 0; i < set->count; i++)
+        if (strncmp(set->at[i].name, name, length) == 0 && !set->at[i].name[length])
+            return &set->at[i];
+    return NULL;
+}
+
+/* NULL if out of memory. */
+static ct_candidate *append(ct_candidates *set, const ct_recipe *recipe, int64_t library_version)
+{
+    if (set->count == set->capacity) {
+        const int capacity = set->capacity ? 2 * set->capacity : 32;
+        ct_candidate *grown = realloc(set->at, capacity * sizeof *grown);
+        if (!grown)
+            return NULL;
+        set->at = grown;
+        set->capacity = capacity;
+    }
+    ct_candidate *candidate = &set->at[set->count];
+    *candidate = (ct_candidate){.recipe = *recipe,
+                                .library_version = library_version,
+                                .order = set->count++,
+                                .fate = CONVTUNE_NOT_TIMED,
+                                .seconds = -1,
+                                .estimated_seconds = -1,
+                                .workspace_bytes = -1};
+    ct_recipe_name(recipe, candidate->name);
+    if (!ct_is_selected(set->request->only, recipe))
+        ct_rule_out(candidate, CONVTUNE_EXCLUDED, "not selected by `only`");
+    return candidate;
+}
+
+/* One candidate stands for all of an algorithm's variants. */
+static convtune_status rule_out_algorithm(ct_candidates *set, const ct_algorithm *algorithm,
+                                          convtune_fate fate, const char *reason, ct_error *error)
+{
+    ct_candidate *candidate = append(set, &(ct_recipe){.algorithm = algorithm}, 0);
+    if (!candidate)
+        return ct_fail_host_memory(error);
+    ct_rule_out(candidate, fate, "%s", reason);
+    return CONVTUNE_OK;
+}
+
+static convtune_status rule_out_for_error(ct_candidates *set, const ct_algorithm *algorithm,
+                                          const ct_error *why, ct_error *error)
+{
+    if (why->status == CONVTUNE_DEVICE_LOST)
+        return ct_fail(error, CONVTUNE_DEVICE_LOST, "%s", why->message);
+    ct_note_shortage(set, why);
+    const bool declined = why->status == CONVTUNE_UNSUPPORTED;
+    return rule_out_algorithm(set, algorithm, declined ? CONVTUNE_NOT_APPLICABLE : CONVTUNE_FAILED,
+                              why->message, error);
+}
+
+static const char *exclusion_of_traits(const ct_candidates *set, unsigned traits)
+{
+    if ((traits & CT_TRANSFORM) && set->problem->math == CONVTUNE_MATH_STRICT)
+        return "math=strict rules out Winograd and FFT";
+    if ((traits & CT_TF32) && set->problem->math != CONVTUNE_MATH_TF32)
+        return "needs math=tf32";
+    return NULL;
+}
+
+static const char *exclusion_of_algorithm(const ct_candidates *set, const ct_algorithm *algorithm)
+{
+    if (algorithm->traits & CT_KNOWN_GOOD)
+        return NULL;
+    if (!ct_may_select(set->request->only, algorithm))
+        return "not selected by `only`";
+    if (set->request->deterministic && algorithm->library_version)
+        return "deterministic: whether a vendor's library works depends on the process";
+    if (set->is_capturing && (algorithm->library_version || algorithm->load))
+        return "cannot be loaded while the stream is capturing";
+    return exclusion_of_traits(set, algorithm->traits);
+}
+
+/* A vendor's heuristic is slow, so the names that it gave are taken from the cache if they can be.
+ */
+static convtune_status add_listed(ct_candidates *set, const ct_algorithm *algorithm,
+                                  const ct_record *known, ct_error *error)
+{
+    const int64_t library_version = ct_library_version(set->tuner, algorithm);
+    const ct_candidate whole = {.recipe.algorithm = algorithm, .library_version = library_version};
+    if (ct_candidate_entry(&whole, algorithm->name, known)) {
+        for (const ct_entry *entry = known->entries; entry < known->entries + known->count;
+             entry++) {
+            ct_recipe recipe;
+            if (ct_candidate_entry(&whole, entry->name, known) == entry &&
+                ct_tuner_find_recipe(set->tuner, entry->name, &recipe) &&
+                recipe.algorithm == algorithm && !recipe.slice &&
+                !append(set, &recipe, library_version))
+                return ct_fail_host_memory(error);
+        }
+        return CONVTUNE_OK;
+    }
+    ct_variant_name names[CT_MAX_VARIANTS];
+    int count = 0;
+    ct_error why = {CONVTUNE_UNSUPPORTED, false, "offers nothing for this problem"};
+    if (algorithm->list_variants(set->tuner->device, set->problem, names, &count, &why) !=
+            CONVTUNE_OK ||
+        !count)
+        return rule_out_for_error(set, algorithm, &why, error);
+    for (int i = 0; i < count; i++) {
+        ct_recipe recipe = {.algorithm = algorithm};
+        memcpy(recipe.variant, names[i].text, sizeof recipe.variant);
+        ct_candidate *candidate = append(set, &recipe, library_version);
+        if (!candidate)
+            return ct_fail_host_memory(error);
+        candidate->newly_listed = true;
+    }
+    return CONVTUNE_OK;
+}
+
+static convtune_status add_algorithm(ct_candidates *set, const ct_algorithm *algorithm,
+                                     const ct_record *known, ct_error *error)
+{
+    const char *exclusion = exclusion_of_algorithm(set, algorithm);
+    if (exclusion)
+        return rule_out_algorithm(set, algorithm, CONVTUNE_EXCLUDED, exclusion, error);
+    ct_error why = {CONVTUNE_UNSUPPORTED, false, "a tensor is empty"};
+    if ((ct_problem_is_empty(set->problem) && !(algorithm->traits & CT_KNOWN_GOOD)) ||
+        (algorithm->applies && !algorithm->applies(set->tuner->device, set->problem, &why)))
+        return rule_out_for_error(set, algorithm, &why, error);
+    if (algorithm->list_variants)
+        return add_listed(set, algorithm, known, error);
+
+    static const char *const nameless[] = {"", NULL};
+    const char *const *variants = algorithm->variants ? algorithm->variants : nameless;
+    const int64_t library_version = ct_library_version(set->tuner, algorithm);
+    for (int i = 0; variants[i]; i++) {
+        ct_recipe recipe = {.algorithm = algorithm, .variant_index = i};
+        snprintf(recipe.variant, sizeof recipe.variant, "%s", variants[i]);
+        if (!append(set, &recipe, library_version))
+            return ct_fail_host_memory(error);
+    }
+    return CONVTUNE_OK;
+}
+
+static void check_budget(const ct_candidates *set, ct_candidate *candidate)
+{
+    if (candidate->workspace_bytes > set->request->workspace_limit)
+        ct_rule_out(candidate, CONVTUNE_OVER_BUDGET, "needs %s of workspace, and the limit is %s",
+                    ct_format_size(candidate->workspace_bytes).text,
+                    ct_format_size(set->request->workspace_limit).text);
+}
+
+static const char *exclusion_of_executable(const ct_candidates *set, const ct_candidate *candidate)
+{
+    const unsigned traits = candidate->executable->traits;
+    const bool verified_here = candidate->seconds >= 0;
+    if (set->request->deterministic &&
+        (traits & (CT_DETERMINISTIC | CT_EXPERIMENTAL)) != CT_DETERMINISTIC)
+        return "not known to be deterministic";
+    if ((traits & CT_EXPERIMENTAL) && !set->tuner->allow_experimental && !verified_here &&
+        !set->request->algorithm)
+        return "experimental: `convtune tune` must verify it on this device first";
+    return exclusion_of_traits(set, traits);
+}
+
+convtune_status ct_candidate_prepare(ct_candidates *set, ct_candidate *candidate, ct_error *error)
+{
+    if (candidate->executable)
+        return CONVTUNE_OK;
+    ct_error why;
+    const convtune_status status =
+        ct_executable_create(&candidate->recipe, set->tuner->device, set->problem, set->threads,
+                             &candidate->executable, &why);
+    if (status == CONVTUNE_DEVICE_LOST)
+        return ct_fail(error, CONVTUNE_DEVICE_LOST, "%s", why.message);
+    if (status != CONVTUNE_OK) {
+        ct_note_shortage(set, &why);
+        ct_rule_out(candidate,
+                    status == CONVTUNE_UNSUPPORTED ? CONVTUNE_NOT_APPLICABLE : CONVTUNE_FAILED,
+                    "%s", why.message);
+        return CONVTUNE_OK;
+    }
+    candidate->workspace_bytes = candidate->executable->workspace_bytes;
+    candidate->rank = candidate->estimated_seconds = candidate->executable->estimated_seconds;
+    const char *exclusion = exclusion_of_executable(set, candidate);
+    if (exclusion)
+        ct_rule_out(candidate, CONVTUNE_EXCLUDED, "%s", exclusion);
+    else
+        check_budget(set, candidate);
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_candidates_add(ct_candidates *set, ct_recipe recipe, ct_error *error)
+{
+    char name[CT_NAME_BYTES];
+    ct_recipe_name(&recipe, name);
+    if (find(set, name, strlen(name)))
+        return CONVTUNE_OK;
+    ct_candidate *candidate =
+        append(set, &recipe, ct_library_version(set->tuner, recipe.algorithm));
+    if (!candidate)
+        return ct_fail_host_memory(error);
+    return ct_is_usable(candidate) ? ct_candidate_prepare(set, candidate, error) : CONVTUNE_OK;
+}
+
+const ct_entry *ct_candidate_entry(const ct_candidate *candidate, const char *name,
+                                   const ct_record *known)
+{
+    for (int i = 0; i < known->count; i++) {
+        const ct_entry *entry = &known->entries[i];
+        if (entry->version == candidate->recipe.algorithm->version &&
+            entry->library_version == candidate->library_version && strcmp(entry->name, name) == 0)
+            return entry;
+    }
+    return NULL;
+}
+
+static void apply_entry(const ct_candidates *set, ct_candidate *candidate, const ct_entry *entry)
+{
+    static const convtune_fate fates[] = {[CT_DECLINED] = CONVTUNE_NOT_APPLICABLE,
+                                          [CT_FAILED] = CONVTUNE_FAILED,
+                                          [CT_WRONG] = CONVTUNE_WRONG};
+    if (entry->outcome == CT_TIMED) {
+        candidate->fate = CONVTUNE_SLOWER;
+        candidate->seconds = entry->seconds;
+        candidate->estimated_seconds = entry->estimated_seconds;
+        candidate->workspace_bytes = entry->workspace_bytes;
+        check_budget(set, candidate);
+    } else if (entry->outcome != CT_LISTED) {
+        ct_rule_out(candidate, fates[entry->outcome], "%s", entry->reason);
+    }
+}
+
+static convtune_status apply_record(ct_candidates *set, const ct_record *known, ct_error *error)
+{
+    for (int i = 0; i < set->count; i++) {
+        const ct_entry *entry = ct_candidate_entry(&set->at[i], set->at[i].name, known);
+        if (entry && set->at[i].fate <= CONVTUNE_OVER_BUDGET)
+            apply_entry(set, &set->at[i], entry);
+    }
+    for (const ct_entry *entry = known->entries; entry < known->entries + known->count; entry++) {
+        const size_t unsliced = strcspn(entry->name, "@");
+        const ct_candidate *whole = entry->name[unsliced] ? find(set, entry->name, unsliced) : NULL;
+        ct_recipe recipe;
+        if (!whole || whole->fate > CONVTUNE_OVER_BUDGET ||
+            ct_candidate_entry(whole, entry->name, known) != entry ||
+            find(set, entry->name, strlen(entry->name)) ||
+            !ct_tuner_find_recipe(set->tuner, entry->name, &recipe))
+            continue;
+        ct_candidate *sliced = append(set, &recipe, whole->library_version);
+        if (!sliced)
+            return ct_fail_host_memory(error);
+        if (ct_is_usable(sliced))
+            apply_entry(set, sliced, entry);
+    }
+    return CONVTUNE_OK;
+}
+
+static bool has_slices(const ct_candidates *set, const ct_candidate *whole)
+{
+    const size_t length = strlen(whole->name);
+    for (int i = 0; i < set->count; i++)
+        if (strncmp(set->at[i].name, whole->name, length) == 0 && set->at[i].name[length] == '@')
+            return true;
+    return false;
+}
+
+/* Halves the batch until the workspace fits, and keeps only that last slice. */
+static convtune_status add_slice_that_fits(ct_candidates *set, ct_recipe recipe, ct_error *error)
+{
+    for (recipe.slice = set->problem->x.size[CT_OUTER]; recipe.slice > 1;) {
+        recipe.slice = ct_ceil_div(recipe.slice, 2);
+        if (!ct_can_slice(set->problem, recipe.slice))
+            break;
+        const int count = set->count;
+        CT_TRY(ct_candidates_add(set, recipe, error));
+        if (set->count == count || ct_is_usable(&set->at[count]))
+            break;
+        ct_executable_destroy(set->at[count].executable);
+        set->count = count;
+    }
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known, ct_error *error)
+{
+    CT_TRY(apply_record(set, known, error));
+    for (int i = 0; i < set->count; i++)
+        if (set->at[i].fate == CONVTUNE_NOT_TIMED)
+            CT_TRY(ct_candidate_prepare(set, &set->at[i], error));
+    /* One that was timed under a larger budget has had its useful slices timed with it. */
+    for (int i = 0; i < set->count && set->request->workspace_limit > 0; i++) {
+        const ct_candidate *whole = &set->at[i];
+        if (whole->fate == CONVTUNE_OVER_BUDGET && whole->seconds < 0 && !whole->recipe.slice &&
+            !has_slices(set, whole))
+            CT_TRY(add_slice_that_fits(set, whole->recipe, error));
+    }
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_candidates_gather(ct_candidates *set, const ct_record *known, ct_error *error)
+{
+    for (const ct_algorithm *const *each = set->tuner->algorithms; *each; each++)
+        if (strcmp((*each)->device_kind, set->tuner->device->kind) == 0)
+            CT_TRY(add_algorithm(set, *each, known, error));
+    return ct_candidates_update(set, known, error);
+}
+
+int ct_candidates_count(const ct_candidates *set, convtune_fate fate)
+{
+    int count = 0;
+    for (int i = 0; i < set->count; i++)
+        count += set->at[i].fate == fate;
+    return count;
+}
+
+static int compare(const void *one, const void *other)
+{
+    const ct_candidate *left = one, *right = other;
+    if (left->fate != right->fate)
+        return (int)left->fate - (int)right->fate;
+    const double left_rank = left->seconds >= 0 ? left->seconds : left->rank;
+    const double right_rank = right->seconds >= 0 ? right->seconds : right->rank;
+    if (left_rank != right_rank)
+        return left_rank < right_rank ? -1 : 1;
+    return left->order - right->order;
+}
+
+void ct_candidates_sort(ct_candidates *set)
+{
+    if (set->count)
+        qsort(set->at, set->count, sizeof *set->at, compare);
+}
+
+static bool add_entry(ct_record *record, const ct_candidate *candidate, const char *name,
+                      ct_outcome outcome)
+{
+    ct_entry entry = {.outcome = outcome,
+                      .version = candidate->recipe.algorithm->version,
+                      .library_version = candidate->library_version,
+                      .seconds = candidate->seconds,
+                      .estimated_seconds = candidate->estimated_seconds,
+                      .workspace_bytes = candidate->workspace_bytes};
+    snprintf(entry.name, sizeof entry.name, "%s", name);
+    if (outcome != CT_LISTED)
+        memcpy(entry.reason, candidate->reason, sizeof entry.reason);
+    return ct_record_add(record, &entry);
+}
+
+void ct_candidates_store(ct_candidates *set, const ct_key *key)
+{
+    ct_record record = {0};
+    bool complete = true, any_news = false;
+    for (const ct_candidate *each = set->at; each < set->at + set->count && complete; each++) {
+        /* An entry under the algorithm's own name says that the record lists all of its variants.
+         */
+        if (each->newly_listed)
+            complete = add_entry(&record, each, each->recipe.algorithm->name, CT_LISTED) &&
+                       add_entry(&record, each, each->name, CT_LISTED);
+        if (each->has_news && complete)
+            complete = add_entry(&record, each, each->name, each->outcome);
+        any_news = any_news || each->has_news;
+    }
+    if (complete && any_news)
+        ct_cache_write(&set->tuner->cache, key, &record);
+    ct_record_clear(&record);
+}
+
+void ct_candidates_destroy(ct_candidates *set)
+{
+    for (int i = 0; i < set->count; i++)
+        ct_executable_destroy(set->at[i].executable);
+    free(set->at);
+    set->at = NULL;
+    set->count = set->capacity = 0;
+}

@@ -1,0 +1,79 @@
+/* Every way to run one problem, and what has become of each. */
+#pragma once
+
+#include "autotune/tuner.h"
+
+typedef struct ct_candidate {
+    ct_recipe recipe;
+    char name[CT_NAME_BYTES];
+    int64_t library_version;
+    int order; /* of listing, which breaks ties */
+
+    /* CONVTUNE_NOT_TIMED and CONVTUNE_SLOWER are the usable ones, until one is chosen. */
+    convtune_fate fate;
+    char reason[CT_REASON_BYTES];
+    double seconds, estimated_seconds; /* negative if unknown */
+    int64_t workspace_bytes;           /* likewise */
+    double rank;                       /* stands in for `seconds` in sorting */
+    ct_executable *executable;         /* NULL until prepared */
+
+    bool awaits_timing; /* verified, and `seconds` is only that cold run's */
+    bool newly_listed;  /* by a vendor's heuristic, not by the cache */
+    bool has_news;      /* the cache should hear of `outcome` */
+    ct_outcome outcome;
+} ct_candidate;
+
+typedef struct ct_candidates {
+    ct_tuner *tuner;
+    const ct_request *request;
+    const ct_problem *problem;
+    int threads;
+    bool is_capturing;
+    ct_candidate *at;
+    int count, capacity;
+    ct_error shortage; /* the first lack of memory, if its status says so */
+} ct_candidates;
+
+/* Lists and prepares the candidates of a set whose first five fields are filled. `known`, which may
+ * be empty, gives the cache's verdicts and spares preparing what it has timed. */
+convtune_status ct_candidates_gather(ct_candidates *set, const ct_record *known, ct_error *error);
+
+/* Takes in what the cache has learnt since. */
+convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known, ct_error *error);
+
+/* Adds a prepared candidate, unless one has its name. Pointers into the set do not survive it. */
+convtune_status ct_candidates_add(ct_candidates *set, ct_recipe recipe, ct_error *error);
+
+/* Gives the candidate an executable or a fate that rules it out. Fails only on a lost device. */
+convtune_status ct_candidate_prepare(ct_candidates *set, ct_candidate *candidate, ct_error *error);
+
+/* The cache's entry under `name` for this candidate's versions, or NULL. */
+const ct_entry *ct_candidate_entry(const ct_candidate *candidate, const char *name,
+                                   const ct_record *known);
+
+CT_PRINTF(3) void ct_rule_out(ct_candidate *candidate, convtune_fate fate, const char *format, ...);
+void ct_note_shortage(ct_candidates *set, const ct_error *error);
+
+static inline bool ct_is_usable(const ct_candidate *candidate)
+{
+    return candidate->fate <= CONVTUNE_NOT_TIMED;
+}
+
+static inline bool ct_is_known_good(const ct_candidate *candidate)
+{
+    return candidate->recipe.algorithm->traits & CT_KNOWN_GOOD;
+}
+
+static inline bool ct_is_starved(const ct_candidates *set)
+{
+    return set->shortage.status == CONVTUNE_OUT_OF_MEMORY;
+}
+
+int ct_candidates_count(const ct_candidates *set, convtune_fate fate);
+
+/* By fate, then time. */
+void ct_candidates_sort(ct_candidates *set);
+
+/* Writes what is new to the cache. */
+void ct_candidates_store(ct_candidates *set, const ct_key *key);
+void ct_candidates_destroy(ct_candidates *set);

@@ -1,0 +1,56 @@
+/* A kernel made ready for one problem, whole or run over slices of the batch to save workspace. */
+#pragma once
+
+#include "core/algorithm.h"
+
+/* A variant's name, and "@n=SLICE" if it is sliced. */
+enum { CT_NAME_BYTES = 160 };
+
+typedef struct ct_recipe {
+    const ct_algorithm *algorithm;
+    char variant[CT_VARIANT_BYTES];
+    int variant_index;
+    int64_t slice; /* images at a time; 0 for the whole batch at once */
+} ct_recipe;
+
+typedef struct ct_executable {
+    ct_recipe recipe;
+    char name[CT_NAME_BYTES];
+    unsigned traits;
+    int64_t alignment;
+    int64_t workspace_bytes; /* with room to align it; likewise below */
+    int64_t packed_b_bytes;
+    double estimated_seconds, waste;
+
+    /* A full slice, and the shorter last one if there is any. */
+    ct_problem problems[2];
+    ct_kernel kernels[2];
+    int kernel_count;
+    int64_t batch;
+    struct {
+        int64_t a, b, out; /* 0 for the filter */
+    } image_bytes;
+    bool loaded;
+} ct_executable;
+
+void ct_recipe_name(const ct_recipe *recipe, char name[CT_NAME_BYTES]);
+
+/* Whether a result can be built from slices within the accuracy bound. */
+bool ct_can_slice(const ct_problem *problem, int64_t slice);
+
+/* The problem for the first `batch` images of the same tensors. */
+ct_problem ct_problem_with_batch(const ct_problem *problem, int64_t batch);
+
+convtune_status ct_executable_create(const ct_recipe *recipe, ct_device *device,
+                                     const ct_problem *problem, int threads,
+                                     ct_executable **executable, ct_error *error);
+
+/* Comes before the first run. */
+convtune_status ct_executable_load(ct_executable *executable, ct_error *error);
+
+/* The call's workspace and packed_b may have any alignment. */
+convtune_status ct_executable_run(const ct_executable *executable, const ct_call *call,
+                                  ct_error *error);
+convtune_status ct_executable_pack(const ct_executable *executable, const ct_call *call,
+                                   void *packed_b, ct_error *error);
+void ct_executable_destroy(ct_executable *executable);

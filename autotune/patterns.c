@@ -1,0 +1,59 @@
+/* Selects candidates by the comma-separated globs of `only`. */
+#include "autotune/patterns.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+
+typedef struct pattern {
+    char glob[2 * CT_NAME_BYTES];
+    bool excludes;
+} pattern;
+
+static bool next_pattern(const char **patterns, pattern *next)
+{
+    const char *at = *patterns + strspn(*patterns, ", ");
+    const size_t length = strcspn(at, ", ");
+    next->excludes = *at == '!';
+    snprintf(next->glob, sizeof next->glob, "%.*s", (int)length - next->excludes,
+             at + next->excludes);
+    *patterns = at + length;
+    return length > 0;
+}
+
+static bool matches(const pattern *given, const char *name)
+{
+    return fnmatch(given->glob, name, FNM_CASEFOLD) == 0;
+}
+
+bool ct_is_selected(const char *patterns, const ct_recipe *recipe)
+{
+    if (!patterns)
+        return true;
+    char name[CT_NAME_BYTES], unsliced[CT_NAME_BYTES];
+    ct_recipe_name(recipe, name);
+    snprintf(unsliced, sizeof unsliced, "%.*s", (int)strcspn(name, "@"), name);
+    bool any_includes = false, included = false;
+    for (pattern each; next_pattern(&patterns, &each);) {
+        const bool match = matches(&each, name) || matches(&each, unsliced) ||
+                           matches(&each, recipe->algorithm->name);
+        if (each.excludes && match)
+            return false;
+        any_includes = any_includes || !each.excludes;
+        included = included || match;
+    }
+    return included || !any_includes;
+}
+
+bool ct_may_select(const char *patterns, const ct_algorithm *algorithm)
+{
+    bool any_includes = false, may_include = false;
+    for (pattern each; patterns && next_pattern(&patterns, &each);) {
+        if (each.excludes)
+            continue;
+        const size_t literal = strcspn(each.glob, "*?[\\");
+        const size_t shared = ct_min((int64_t)literal, (int64_t)strlen(algorithm->name));
+        any_includes = true;
+        may_include = may_include || strncasecmp(each.glob, algorithm->name, shared) == 0;
+    }
+    return may_include || !any_includes;
+}

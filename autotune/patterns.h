@@ -1,0 +1,13 @@
+/* Selects candidates by the comma-separated globs of `only`. */
+#pragma once
+
+#include "autotune/executable.h"
+
+/* A glob may match the candidate's name, that name without its slice, or its algorithm's name.
+ * One that starts with "!" excludes. With no other kind, or no `patterns`, the rest are selected.
+ */
+bool ct_is_selected(const char *patterns, const ct_recipe *recipe);
+
+/* False only if no variant of the algorithm can be selected, so that it need not be asked for any.
+ */
+bool ct_may_select(const char *patterns, const ct_algorithm *algorithm);

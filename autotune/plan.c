@@ -1,0 +1,118 @@
+/* Runs a plan: picks the rung that suits the call, and fails over if it fails. */
+#include "autotune/plan.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void ct_plan_report_set(ct_plan_report *report, const ct_executable *executable,
+                        convtune_source source)
+{
+    static const char *const names[] = {"measured", "cached", "nearby", "estimated", "fallback"};
+    report->info = (convtune_plan_info){.algorithm = executable->name,
+                                        .source = source,
+                                        .source_name = names[source],
+                                        .reason = report->reason[0] ? report->reason : NULL,
+                                        .seconds = -1,
+                                        .workspace_bytes = executable->workspace_bytes,
+                                        .packed_b_bytes = executable->packed_b_bytes};
+}
+
+const convtune_plan_info *ct_plan_info(const ct_plan *plan)
+{
+    return atomic_load(&plan->has_failed_over) ? &plan->failed_over.info : &plan->planned.info;
+}
+
+static const ct_rung *last_rung(const ct_plan *plan) { return &plan->rungs[plan->rung_count - 1]; }
+
+static bool takes_operands(const ct_executable *executable, const ct_call *call, int64_t alignment)
+{
+    const bool is_scaled = call->alpha != 1 || call->beta != 0;
+    return executable->alignment <= alignment && !(is_scaled && (executable->traits & CT_UNSCALED));
+}
+
+/* The first failure marks the plan; later calls go straight to the known-good algorithm. */
+static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *error)
+{
+    if (atomic_exchange(&plan->is_failing_over, true))
+        return;
+    const ct_executable *failed = rung->executable;
+    ct_plan_report *report = &plan->failed_over;
+    snprintf(report->reason, sizeof report->reason, "%s failed at run time: %s", failed->name,
+             error->message);
+    ct_plan_report_set(report, last_rung(plan)->executable, CONVTUNE_FALLBACK);
+    report->info.provisional = true;
+    if (error->status != CONVTUNE_OUT_OF_MEMORY) {
+        ct_entry *entry = &plan->failure->entry;
+        *entry = (ct_entry){.outcome = CT_FAILED,
+                            .version = failed->recipe.algorithm->version,
+                            .library_version = rung->library_version};
+        memcpy(entry->name, failed->name, sizeof entry->name);
+        snprintf(entry->reason, sizeof entry->reason, "at run time: %s", error->message);
+        plan->failure->problem = plan->problem;
+        ct_tuner_defer_failure(plan->tuner, plan->failure);
+        plan->failure = NULL;
+    }
+    atomic_store(&plan->has_failed_over, true);
+    ct_log(&plan->tuner->host, CONVTUNE_LOG_WARNING, "%s; using %s", report->reason,
+           report->info.algorithm);
+}
+
+static convtune_status recover(ct_plan *plan, const ct_rung *rung, const ct_call *call,
+                               ct_error *error)
+{
+    const convtune_status status = error->status;
+    const char *name = rung->executable->name;
+    if (status == CONVTUNE_DEVICE_LOST || plan->is_deterministic || rung == last_rung(plan))
+        return ct_fail(error, status, "%s failed: %s", name, error->message);
+    mark_failure(plan, rung, error);
+    if (call->beta != 0 && !error->output_intact)
+        return ct_fail(error, CONVTUNE_EXECUTION_FAILED,
+                       "%s failed, and with a beta the output cannot be rebuilt; restore it and "
+                       "run again: %s",
+                       name, error->message);
+    return ct_executable_run(last_rung(plan)->executable, call, error);
+}
+
+convtune_status ct_plan_run(ct_plan *plan, const ct_call *call, int64_t workspace_bytes,
+                            int64_t alignment, ct_error *error)
+{
+    const bool has_failed_over = atomic_load_explicit(&plan->has_failed_over, memory_order_relaxed);
+    for (const ct_rung *rung = has_failed_over ? last_rung(plan) : plan->rungs;
+         rung <= last_rung(plan); rung++) {
+        const ct_executable *executable = rung->executable;
+        if (!takes_operands(executable, call, alignment))
+            continue;
+        if (executable->workspace_bytes > workspace_bytes) {
+            if (!plan->is_deterministic && !plan->is_named)
+                continue;
+            return ct_fail(error, CONVTUNE_INVALID,
+                           "workspace_bytes is %" PRId64 ", but %s needs %" PRId64
+                           ", and a %s plan runs no other algorithm",
+                           workspace_bytes, executable->name, executable->workspace_bytes,
+                           plan->is_named ? "named" : "deterministic");
+        }
+        ct_call own = *call;
+        if (rung != plan->rungs)
+            own.packed_b = NULL; /* it is in the first rung's form */
+        if (ct_executable_run(executable, &own, error) == CONVTUNE_OK)
+            return CONVTUNE_OK;
+        own.packed_b = NULL;
+        return recover(plan, rung, &own, error);
+    }
+    const ct_executable *named = plan->rungs[0].executable;
+    if (named->alignment > alignment)
+        return ct_fail(error, CONVTUNE_UNSUPPORTED,
+                       "%s needs pointers aligned to %" PRId64 " bytes", named->name,
+                       named->alignment);
+    return ct_fail(error, CONVTUNE_UNSUPPORTED, "%s needs alpha 1 and beta 0", named->name);
+}
+
+void ct_plan_destroy(ct_plan *plan)
+{
+    for (int i = 0; i < plan->rung_count; i++)
+        ct_executable_destroy(plan->rungs[i].executable);
+    ct_candidates_destroy(&plan->kept);
+    free(plan->fates);
+    free(plan->failure);
+}

@@ -1,0 +1,21 @@
+/* One turn at measuring: waits for other processes, finds memory, measures and stores. */
+#pragma once
+
+#include "autotune/candidates.h"
+
+typedef struct ct_profile {
+    bool measured; /* some candidate got a verdict in this turn */
+    bool out_of_time;
+    bool on_lent_tensors; /* so nothing was stored */
+    /* If the tensors would not fit but a smaller batch did: that batch, and its timings. */
+    int64_t smaller_batch;
+    ct_record smaller;
+} ct_profile;
+
+/* Fails only if cancelled or if the device is lost. The caller clears
+ * `profile->smaller`. */
+convtune_status ct_profile_candidates(ct_candidates *set, const ct_key *key, ct_profile *profile,
+                                      ct_error *error);
+
+/* Seconds that the context may still spend measuring. */
+double ct_budget_left(const ct_tuner *tuner);

@@ -1,0 +1,301 @@
+/* The tensors on which candidates for one problem are verified and timed. */
+#include "autotune/verify/trial.h"
+
+#include <math.h>
+
+/* Multiplications that the reference may spend on one set of inputs. */
+static const double tuning_effort = 0x1p20, checking_effort = 0x1p28;
+
+static const ct_tensor *tensor_of(const ct_trial *trial, int which)
+{
+    const ct_problem *problem = trial->setup.problem;
+    const ct_tensor *tensors[] = {ct_problem_a(problem), ct_problem_b(problem), &problem->bias,
+                                  ct_problem_out(problem)};
+    return tensors[which];
+}
+
+static int64_t span_bytes(const ct_tensor *tensor)
+{
+    return ct_tensor_span(tensor) * ct_dtype_bytes(tensor->dtype);
+}
+
+static int64_t origin_bytes(const ct_tensor *tensor)
+{
+    return ct_tensor_origin(tensor) * ct_dtype_bytes(tensor->dtype);
+}
+
+static void *on_device(const ct_trial *trial, int which)
+{
+    char *lowest = trial->tensors[which].data;
+    return lowest ? lowest + origin_bytes(tensor_of(trial, which)) : NULL;
+}
+
+static void *on_host(const ct_trial *trial, int which)
+{
+    char *lowest = trial->tensors[which].mirror;
+    return lowest ? lowest + origin_bytes(tensor_of(trial, which)) : NULL;
+}
+
+static bool is_present(const ct_trial *trial, int which)
+{
+    return which != CT_TRIAL_BIAS || trial->setup.problem->has_bias;
+}
+
+static convtune_status allocate_tensor(ct_trial *trial, int which, ct_error *error)
+{
+    const ct_tensor *tensor = tensor_of(trial, which);
+    const int64_t promised = ct_max(trial->setup.problem->alignment, ct_dtype_bytes(tensor->dtype));
+    const int64_t misalignment =
+        trial->setup.thorough || promised < CT_MAX_ALIGNMENT ? promised : 0;
+    const ct_buffer_request request = {.bytes = span_bytes(tensor),
+                                       .skew = (misalignment - origin_bytes(tensor)) &
+                                               (CT_WORKSPACE_ALIGNMENT - 1),
+                                       .guarded = which == CT_TRIAL_OUT,
+                                       .mirrored = true};
+    return ct_buffer_create(&trial->scratch, request, &trial->tensors[which], error);
+}
+
+static void start(const ct_trial_setup *setup, ct_trial *trial)
+{
+    *trial = (ct_trial){.setup = *setup};
+    trial->scratch = ct_scratch_open(setup->device, setup->scratch_limit, setup->stream);
+}
+
+convtune_status ct_trial_create(const ct_trial_setup *setup, ct_trial *trial, ct_error *error)
+{
+    start(setup, trial);
+    convtune_status status = CONVTUNE_OK;
+    for (int which = 0; which < CT_TRIAL_TENSORS && status == CONVTUNE_OK; which++)
+        if (is_present(trial, which))
+            status = allocate_tensor(trial, which, error);
+    if (status != CONVTUNE_OK)
+        ct_trial_destroy(trial);
+    return status;
+}
+
+void ct_trial_destroy(ct_trial *trial)
+{
+    ct_oracle_destroy(&trial->oracle);
+    ct_buffer_destroy(&trial->scratch, &trial->workspace);
+    for (int which = 0; which < CT_TRIAL_TENSORS; which++)
+        ct_buffer_destroy(&trial->scratch, &trial->tensors[which]);
+}
+
+static bool uses_old_out(const ct_trial *trial)
+{
+    return trial->setup.thorough && trial->data == CT_DATA_RANDOM;
+}
+
+static void fill(ct_trial *trial, int which)
+{
+    ct_fill(tensor_of(trial, which), on_host(trial, which), trial->data,
+            trial->setup.seed * CT_TRIAL_TENSORS + which);
+}
+
+static uint64_t checksum_inputs(const ct_trial *trial)
+{
+    uint64_t checksum = 0;
+    for (int which = 0; which < CT_TRIAL_OUT; which++)
+        checksum += ct_checksum(trial->tensors[which].mirror, trial->tensors[which].bytes);
+    return checksum;
+}
+
+static convtune_status consult_reference(ct_trial *trial, ct_error *error)
+{
+    if (uses_old_out(trial))
+        fill(trial, CT_TRIAL_OUT);
+    const ct_oracle_inputs inputs = {
+        .a = on_host(trial, CT_TRIAL_A),
+        .b = on_host(trial, CT_TRIAL_B),
+        .bias = on_host(trial, CT_TRIAL_BIAS),
+        .old_out = uses_old_out(trial) ? on_host(trial, CT_TRIAL_OUT) : NULL,
+        .whole_numbers = trial->data == CT_DATA_SIGNS,
+        .effort = trial->setup.thorough ? checking_effort : tuning_effort,
+        .seed = trial->setup.seed};
+    trial->inputs_checksum = checksum_inputs(trial);
+    ct_oracle_destroy(&trial->oracle);
+    return ct_oracle_create(trial->setup.problem, &inputs, trial->setup.stop, &trial->oracle,
+                            error);
+}
+
+convtune_status ct_trial_load(ct_trial *trial, ct_data data, bool with_reference, ct_error *error)
+{
+    if (trial->is_lent)
+        return CONVTUNE_OK;
+    trial->data = data;
+    for (int which = 0; which < CT_TRIAL_OUT; which++) {
+        if (!is_present(trial, which))
+            continue;
+        CT_TRY(ct_stop_check(trial->setup.stop, error));
+        fill(trial, which);
+        CT_TRY(ct_buffer_upload(&trial->scratch, &trial->tensors[which], error));
+    }
+    return with_reference ? consult_reference(trial, error) : CONVTUNE_OK;
+}
+
+static convtune_status borrow_tensor(ct_trial *trial, int which, const void *data, ct_error *error)
+{
+    const ct_tensor *tensor = tensor_of(trial, which);
+    const int64_t promised = ct_max(trial->setup.problem->alignment, ct_dtype_bytes(tensor->dtype));
+    if (!data || (uintptr_t)data % promised)
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "a lent tensor is missing or misaligned");
+    return ct_buffer_borrow(&trial->scratch, (const char *)data - origin_bytes(tensor),
+                            span_bytes(tensor), &trial->tensors[which], error);
+}
+
+static convtune_status borrow_all(ct_trial *trial, const convtune_run_args *lent, ct_error *error)
+{
+    const void *inputs[] = {lent->a, lent->b, lent->bias};
+    for (int which = 0; which < CT_TRIAL_OUT; which++) {
+        if (!is_present(trial, which))
+            continue;
+        CT_TRY(borrow_tensor(trial, which, inputs[which], error));
+        CT_TRY(ct_buffer_download(&trial->scratch, &trial->tensors[which], error));
+    }
+    if (allocate_tensor(trial, CT_TRIAL_OUT, error) != CONVTUNE_OK) {
+        /* What lies between the elements of a lent output is not ours to poison. */
+        const ct_tensor *out = tensor_of(trial, CT_TRIAL_OUT);
+        if (lent->beta != 0 || ct_tensor_span(out) != ct_tensor_elements(out))
+            return error->status;
+        CT_TRY(borrow_tensor(trial, CT_TRIAL_OUT, lent->out, error));
+    }
+    CT_TRY(consult_reference(trial, error));
+    const ct_oracle *oracle = &trial->oracle;
+    if (oracle->biggest_sum == 0 || !isfinite(oracle->product_scale + oracle->biggest_bias))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "the lent inputs are zero or not finite");
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_trial_borrow(const ct_trial_setup *setup, const convtune_run_args *lent,
+                                ct_trial *trial, ct_error *error)
+{
+    start(setup, trial);
+    trial->is_lent = true;
+    const convtune_status status = borrow_all(trial, lent, error);
+    if (status != CONVTUNE_OK)
+        ct_trial_destroy(trial);
+    return status;
+}
+
+/* Makes the workspace exactly what the kernel asked for, so that the guard zone follows at once. */
+static convtune_status size_workspace(ct_trial *trial, const ct_executable *executable,
+                                      ct_error *error)
+{
+    const int64_t bytes = ct_max(executable->workspace_bytes - CT_WORKSPACE_ALIGNMENT, 0);
+    if (bytes > trial->workspace_capacity) {
+        const ct_buffer_request request = {.bytes = bytes, .guarded = true};
+        ct_buffer_destroy(&trial->scratch, &trial->workspace);
+        trial->workspace_capacity = 0;
+        CT_TRY(ct_buffer_create(&trial->scratch, request, &trial->workspace, error));
+        trial->workspace_capacity = bytes;
+    }
+    trial->workspace.bytes = bytes;
+    return CONVTUNE_OK;
+}
+
+typedef struct timed_run {
+    const ct_executable *executable;
+    ct_call call;
+} timed_run;
+
+static convtune_status run_work(void *arg, ct_error *error)
+{
+    const timed_run *run = arg;
+    return ct_executable_run(run->executable, &run->call, error);
+}
+
+static convtune_status run_once(ct_trial *trial, const ct_executable *executable, double alpha,
+                                double beta, double *seconds, ct_error *error)
+{
+    ct_device *device = trial->setup.device;
+    timed_run run = {executable,
+                     {.a = on_device(trial, CT_TRIAL_A),
+                      .b = on_device(trial, CT_TRIAL_B),
+                      .bias = on_device(trial, CT_TRIAL_BIAS),
+                      .out = on_device(trial, CT_TRIAL_OUT),
+                      .alpha = alpha,
+                      .beta = beta,
+                      .workspace = trial->workspace.data,
+                      .stream = trial->setup.stream,
+                      .stop = trial->setup.stop}};
+    CT_TRY(ct_stop_check(trial->setup.stop, error));
+    return device->ops->time(device, trial->setup.stream, run_work, &run, seconds, error);
+}
+
+convtune_status ct_trial_time(ct_trial *trial, const ct_executable *executable, double *seconds,
+                              ct_error *error)
+{
+    CT_TRY(size_workspace(trial, executable, error));
+    return run_once(trial, executable, 1, 0, seconds, error);
+}
+
+static convtune_status reset_outputs(ct_trial *trial, bool with_old_out, ct_error *error)
+{
+    const ct_buffer *out = &trial->tensors[CT_TRIAL_OUT];
+    if (with_old_out)
+        fill(trial, CT_TRIAL_OUT);
+    CT_TRY(with_old_out ? ct_buffer_upload(&trial->scratch, out, error)
+                        : ct_buffer_poison(&trial->scratch, out, error));
+    CT_TRY(ct_buffer_set_guards(&trial->scratch, out, error));
+    CT_TRY(ct_buffer_poison(&trial->scratch, &trial->workspace, error));
+    return ct_buffer_set_guards(&trial->scratch, &trial->workspace, error);
+}
+
+/* Sets `trespass` to what the run wrote that it should not have, or leaves it. */
+static convtune_status find_trespass(ct_trial *trial, const char **trespass, ct_error *error)
+{
+    bool intact = true;
+    CT_TRY(ct_buffer_check_guards(&trial->scratch, &trial->tensors[CT_TRIAL_OUT], &intact, error));
+    if (!intact)
+        *trespass = "wrote outside its output";
+    CT_TRY(ct_buffer_check_guards(&trial->scratch, &trial->workspace, &intact, error));
+    if (!intact)
+        *trespass = "wrote outside its workspace";
+
+    /* Fetching the inputs from a GPU after every run would triple the time of tuning. */
+    for (int which = 0; which < CT_TRIAL_OUT && trial->setup.thorough; which++)
+        CT_TRY(ct_buffer_download(&trial->scratch, &trial->tensors[which], error));
+    const bool inputs_visible = trial->setup.thorough || trial->setup.device->uses_host_memory;
+    if (inputs_visible && checksum_inputs(trial) != trial->inputs_checksum) {
+        *trespass = "wrote to its inputs";
+        return ct_trial_load(trial, trial->data, false, error);
+    }
+    return CONVTUNE_OK;
+}
+
+/* On positive data, a power of two that keeps f16 sums finite, since Inf would verify little. */
+static double choose_alpha(const ct_trial *trial)
+{
+    if (uses_old_out(trial))
+        return -0.75;
+    const bool is_f16 = tensor_of(trial, CT_TRIAL_OUT)->dtype == CONVTUNE_F16;
+    double alpha = 1;
+    while (is_f16 && trial->data == CT_DATA_POSITIVE && alpha * trial->oracle.biggest_sum > 0x1p15)
+        alpha /= 2;
+    return alpha;
+}
+
+convtune_status ct_trial_verify(ct_trial *trial, ct_executable *executable, ct_verdict *verdict,
+                                ct_error *error)
+{
+    const bool scales = !(executable->traits & CT_UNSCALED);
+    const double alpha = scales ? choose_alpha(trial) : 1;
+    const double beta = scales && uses_old_out(trial) ? 0.5 : 0;
+    CT_TRY(ct_executable_load(executable, error));
+    CT_TRY(size_workspace(trial, executable, error));
+    CT_TRY(reset_outputs(trial, beta != 0, error));
+    CT_TRY(run_once(trial, executable, alpha, beta, &verdict->seconds, error));
+
+    const char *trespass = NULL;
+    CT_TRY(find_trespass(trial, &trespass, error));
+    CT_TRY(ct_buffer_download(&trial->scratch, &trial->tensors[CT_TRIAL_OUT], error));
+    const void *out = on_host(trial, CT_TRIAL_OUT);
+    verdict->error = ct_oracle_judge(&trial->oracle, out, alpha, beta, executable->traits, error);
+    if (verdict->error <= 1 && !ct_gaps_are_poison(tensor_of(trial, CT_TRIAL_OUT), out))
+        trespass = "wrote between the elements of its output";
+    if (trespass) {
+        verdict->error = INFINITY;
+        ct_error_set(error, CONVTUNE_EXECUTION_FAILED, "%s", trespass);
+    }
+    return CONVTUNE_OK;
+}

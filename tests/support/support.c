@@ -1,0 +1,120 @@
+/* Scratch folders, contexts, problems and checks for the tests. */
+#include "tests/support/support.h"
+
+#include "autotune/verify/data.h"
+#include "core/notation.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static char root[256];
+static pid_t root_owner;
+
+void test_assert_contains(const char *text, const char *part, const char *file, int line)
+{
+    if (text && strstr(text, part))
+        return;
+    print_error("\"%s\" lacks \"%s\"\n", text ? text : "(null)", part);
+    _fail(file, line);
+}
+
+static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+static void remove_root(void)
+{
+    if (getpid() == root_owner)
+        nftw(root, remove_one, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *test_folder(void)
+{
+    static char folders[4096][sizeof root + 16];
+    static int count;
+    if (!root[0]) {
+        snprintf(root, sizeof root, "%s/convtune-test-XXXXXX",
+                 getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+        assert_non_null(mkdtemp(root));
+        root_owner = getpid();
+        atexit(remove_root);
+    }
+    assert_true(count < CT_COUNT(folders));
+    char *folder = folders[count++];
+    snprintf(folder, sizeof folders[0], "%s/XXXXXX", root);
+    assert_non_null(mkdtemp(folder));
+    return folder;
+}
+
+convtune_context *test_context(convtune_context_options options)
+{
+    options.size = sizeof options;
+    options.cache_dir = options.cache_dir ? options.cache_dir : test_folder();
+    options.log_level = options.log_level ? options.log_level : CONVTUNE_LOG_OFF;
+    convtune_context *context = NULL;
+    assert_ok(convtune_context_create(&options, &context));
+    return context;
+}
+
+#define FORMAT_LINE(line, format)                                                                  \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(line, sizeof(line), format, arguments);                                          \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+convtune_problem *test_problem(const char *format, ...)
+{
+    char line[CT_LINE_BYTES];
+    FORMAT_LINE(line, format);
+    convtune_problem *problem = NULL;
+    if (convtune_problem_from_line(line, &problem) != CONVTUNE_OK)
+        fail_msg("%s: %s", line, convtune_last_error());
+    return problem;
+}
+
+typedef struct tally {
+    const char *line;
+    int ran, wrong;
+} tally;
+
+static void count_result(void *user, const convtune_check_result *result)
+{
+    tally *counts = user;
+    counts->ran++;
+    counts->wrong += !result->ok;
+    if (!result->ok)
+        print_error("%s is wrong on %s: %s\n", result->algorithm, counts->line, result->detail);
+}
+
+int test_check(convtune_context *context, const char *only, const char *format, ...)
+{
+    char line[CT_LINE_BYTES];
+    FORMAT_LINE(line, format);
+    convtune_workload *workload = NULL;
+    assert_ok(convtune_workload_create(NULL, &workload));
+    assert_ok(convtune_workload_add_text(workload, line, line, strlen(line)));
+    const convtune_check_options options = {.size = sizeof options, .only = only, .all = true};
+    tally counts = {0};
+    for (int64_t i = 0; i < convtune_workload_length(workload); i++) {
+        const convtune_problem *problem = convtune_workload_at(workload, i)->problem;
+        counts.line = convtune_problem_describe(problem)->line;
+        if (convtune_check(context, problem, &options, count_result, &counts) != CONVTUNE_OK)
+            fail_msg("%s: %s", counts.line, convtune_last_error());
+    }
+    convtune_workload_destroy(workload);
+    assert_int_equal(counts.wrong, 0);
+    return counts.ran;
+}
+
+int64_t test_random(uint64_t *seed, int64_t low, int64_t high)
+{
+    return low + (int64_t)(ct_next_random(seed) % (uint64_t)(high - low + 1));
+}
