@@ -2,3 +2,18 @@
 add_library(convtune_cli_common STATIC json.c options.c output.c progress.c spelling.c table.c)
 target_include_directories(convtune_cli_common PUBLIC ${PROJECT_SOURCE_DIR}
                                                       ${PROJECT_SOURCE_DIR}/include)
+
+add_library(convtune_cli_importers STATIC import/benchdnn.c import/benchdnn_shape.c import/hlo.c
+            import/import.c import/miopen.c import/sighting.c import/xla.c)
+target_link_libraries(convtune_cli_importers PUBLIC convtune_cli_common)
+
+# Objects, so that the tests can link the same command to a library with planted faults.
+add_library(convtune_cli_objects OBJECT
+  cache.c check.c doctor.c explain.c import.c interrupt.c main.c rows.c tune.c workloads.c
+  report/budget.c report/page.c report/report.c
+  worker/link.c worker/process.c worker/supervisor.c worker/worker.c)
+target_link_libraries(convtune_cli_objects PUBLIC convtune_cli_importers convtune_cli_common m)
+
+add_executable(convtune_cli)
+target_link_libraries(convtune_cli PRIVATE convtune_cli_objects convtune)
+set_target_properties(convtune_cli PROPERTIES OUTPUT_NAME convtune)

@@ -300,6 +300,11 @@ convtune_workload *ct_options_load_workload(const ct_options *options, int count
         ct_say("no workload given: name a file, -, a problem line or a built-in such as resnet50");
         return NULL;
     }
+    if (count > 1 && strchr(sources[1], '=') &&
+        (strcmp(sources[0], "conv") == 0 || strcmp(sources[0], "gemm") == 0)) {
+        ct_say("a problem line goes in quotes: '%s %s ...'", sources[0], sources[1]);
+        return NULL;
+    }
     if (ct_exit_after(convtune_workload_create(&options->workload, &workload)) != CT_EXIT_DONE)
         return NULL;
     bool good = true;

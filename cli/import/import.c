@@ -1,0 +1,107 @@
+/* Splits a log into lines and shows each to every tool's reader. */
+#include "cli/import/readers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct log_line {
+    const char *text;
+    int64_t number;
+} log_line;
+
+typedef struct log_lines {
+    char *storage;
+    log_line *at;
+    size_t count;
+} log_lines;
+
+/* The length of a terminal's colour code at `text`, or 0. */
+static size_t colour_code_length(const char *text, size_t length)
+{
+    if (length < 3 || text[0] != '\033' || text[1] != '[')
+        return 0;
+    size_t end = 2;
+    while (end < length - 1 && (text[end] == ';' || (text[end] >= '0' && text[end] <= '9')))
+        end++;
+    return text[end] == 'm' ? end + 1 : 0;
+}
+
+/* Drops what a paste picks up: colours, carriage returns, a byte-order mark. Other control
+ * characters and no-break spaces become spaces, and a backslash at a line's end joins the next. */
+static log_lines split(const char *text, size_t length)
+{
+    size_t breaks = 0;
+    for (size_t i = 0; i < length; i++)
+        breaks += text[i] == '\n';
+    log_lines lines = {.storage = ct_resize(NULL, length + 1, 1),
+                       .at = ct_resize(NULL, breaks + 1, sizeof(log_line))};
+    char *out = lines.storage;
+    int64_t number = 1;
+    lines.at[lines.count++] = (log_line){out, number};
+    const bool marked = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0;
+    for (size_t i = marked ? 3 : 0; i < length; i++) {
+        const size_t colour = colour_code_length(text + i, length - i);
+        number += text[i] == '\n';
+        if (colour) {
+            i += colour - 1;
+        } else if (text[i] == '\n' && out > lines.storage && out[-1] == '\\') {
+            out[-1] = ' ';
+        } else if (text[i] == '\n') {
+            *out++ = '\0';
+            lines.at[lines.count++] = (log_line){out, number};
+        } else if (text[i] == '\xc2' && i + 1 < length && text[i + 1] == '\xa0') {
+            *out++ = ' ';
+            i++;
+        } else if (text[i] != '\r') {
+            *out++ = (unsigned char)text[i] < ' ' ? ' ' : text[i];
+        }
+    }
+    *out = '\0';
+    return lines;
+}
+
+/* Formats that hold convolutions and that no reader knows. Each is named once. */
+static void name_other_formats(ct_log_place place, const char *line, unsigned *named)
+{
+    static const struct {
+        const char *tool, *mark, *second_mark, *advice;
+    } formats[] = {
+        {"StableHLO", "hlo.convolution", "tensor<", "dump HLO text instead"},
+        {"oneDNN verbose", "_verbose,", "convolution,", "convert it to benchdnn lines first"},
+    };
+    for (int i = 0; i < CT_LENGTH(formats); i++) {
+        if (*named & 1U << i || !strstr(line, formats[i].mark) ||
+            !strstr(line, formats[i].second_mark))
+            continue;
+        *named |= 1U << i;
+        place.tool = formats[i].tool;
+        ct_refuse(&place, "this format is not read, here or below; %s", formats[i].advice);
+    }
+}
+
+void ct_import_text(const char *text, size_t length, const ct_import_sink *sink)
+{
+    const log_lines lines = split(text, length);
+    ct_hlo_scope scope = {0};
+    ct_benchdnn_state batch = {0};
+    unsigned named = 0;
+    for (size_t i = 0, scope_end = 0; i < lines.count; i++) {
+        /* An operand is its latest definition above, or failing that its first below. */
+        if (i == scope_end) {
+            ct_hlo_forget(&scope);
+            do
+                ct_hlo_define(&scope, lines.at[scope_end].text, false);
+            while (!ct_hlo_ends_scope(lines.at[scope_end++].text) && scope_end < lines.count);
+        }
+        const char *line = lines.at[i].text;
+        const ct_log_place place = {.sink = sink, .line_number = lines.at[i].number};
+        ct_read_xla(place, &scope, line);
+        ct_hlo_define(&scope, line, true);
+        ct_read_benchdnn(place, &batch, line);
+        ct_read_miopen(place, line);
+        name_other_formats(place, line, &named);
+    }
+    ct_hlo_forget(&scope);
+    free(lines.at);
+    free(lines.storage);
+}
