@@ -181,7 +181,7 @@ static void add_plane(const box_job *job, const ct_block *plane)
         goes_on = next_strip(strips, plane, &next);
         if (goes_on)
             ct_fetch_block(&fetcher, ct_input(job->run->call, source), source, &next);
-        ct_fetch_over(&fetcher, ct_block_tiles(strips, &strip));
+        ct_fetch_during(&fetcher, strips, &strip);
         add_strip(job, &strip, &fetcher);
     }
 }

@@ -35,16 +35,12 @@ static double moving_work(const ct_tiling *tiling, const ct_operand *operand, in
 static double footprint_pixels(const ct_tiling *tiling)
 {
     double pixels = 1;
-    for (int d = 0; d < CT_DIMS; d++) {
-        const ct_window *window = &tiling->view.window[d];
-        const int64_t reach = (tiling->block[CT_VIEW_PIXEL + d] - 1) * window->stride +
-                              (tiling->block[CT_VIEW_TAP + d] - 1) * window->dilation;
-        pixels *= (double)ct_min(reach / window->spread + 1, window->input);
-    }
+    for (int d = 0; d < CT_DIMS; d++)
+        pixels *= (double)ct_source_extent(tiling, d);
     return pixels;
 }
 
-static double tiles_work(const ct_tiling *tiling, double density)
+static double tiles_work(const ct_tiling *tiling)
 {
     const int64_t *block = tiling->block, block_rows = ct_volume(block, tiling->row_axis);
     const double rows = (double)block_rows / (double)ct_ceil_div(block_rows, CT_TILE_ROWS);
@@ -52,6 +48,7 @@ static double tiles_work(const ct_tiling *tiling, double density)
     const double vectors = column_vectors(tiling) / panels;
     /* A small tile waits for its loads, or for its last step's sums. */
     const double step = fmax(rows * vectors, fmax(rows + vectors + 2, 8));
+    const double density = tiling->pads_source ? 1 : tiling->density;
     const double terms = (double)ct_volume(block, tiling->term_axis) * density;
     const double run = (double)block[tiling->term_axis + 3];
     const double tile =
@@ -60,12 +57,13 @@ static double tiles_work(const ct_tiling *tiling, double density)
            (double)ct_tiling_chunks(tiling);
 }
 
-static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule, double density)
+static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule)
 {
     const ct_view *view = &tiling->view;
     const ct_operand *vectors = ct_vector_operand(view), *output = ct_output_operand(view);
     const double lanes = tiling->routines->lanes, groups = (double)view->size[CT_VIEW_GROUP];
     const double row_blocks = (double)ct_volume(tiling->blocks, tiling->row_axis);
+    const double bands = (double)ct_schedule_bands(tiling, schedule);
     const double blocks =
         row_blocks * (double)ct_tiling_chunks(tiling) * (double)tiling->blocks[CT_VIEW_COLUMN];
 
@@ -75,21 +73,21 @@ static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule,
     const double input = (double)ct_volume(view->size, tiling->term_axis) * column_vectors(tiling);
     const double sums = (double)ct_volume(view->size, tiling->row_axis) * column_vectors(tiling);
 
-    double work = tiles_work(tiling, density) + blocks * block_work;
+    double work = tiles_work(tiling) + blocks * block_work;
     if (tiling->stages_source)
-        work += source_reads * moving_work(tiling, &view->source, CT_VIEW_CHANNEL);
+        work += source_reads * moving_work(tiling, &view->source, tiling->source_axis);
     if (tiling->packs_vectors && !schedule->shares_vectors)
-        work += input * row_blocks * moving_work(tiling, vectors, CT_VIEW_COLUMN);
+        work += input * bands * moving_work(tiling, vectors, CT_VIEW_COLUMN);
     if (tiling->buffers_sums)
         work += sums * moving_work(tiling, output, CT_VIEW_COLUMN);
     const double partial_sums = schedule->splits > 1 ? 2.0 * (double)schedule->splits * sums : 0;
     const double word_share = view->paired_axis >= 0 ? 2 : 1;
     const double bytes = source_reads * (double)ct_dtype_bytes(view->source.dtype) * word_share +
-                         input * row_blocks * (double)ct_dtype_bytes(vectors->dtype) * word_share +
+                         input * bands * (double)ct_dtype_bytes(vectors->dtype) * word_share +
                          sums * (double)ct_dtype_bytes(output->dtype) + partial_sums * 4;
     return (ct_cpu_work){.flops = groups * (work + partial_sums * copy_work) * 2 * lanes,
                          .bytes = groups * bytes * lanes,
-                         .items = ct_tiling_outputs(tiling) * schedule->splits};
+                         .items = ct_schedule_items(tiling, schedule)};
 }
 
 static ct_cpu_work packing_work(const ct_tiling *tiling)
@@ -102,16 +100,19 @@ static ct_cpu_work packing_work(const ct_tiling *tiling)
     return (ct_cpu_work){.flops = work * 2 * lanes, .bytes = vectors * lanes * 8};
 }
 
-static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, double density,
-                     ct_schedule *schedule)
+static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, ct_schedule *schedule)
 {
-    ct_cpu_work work = work_of(tiling, schedule, density);
+    ct_cpu_work work = work_of(tiling, schedule);
     /* What is read again comes from a cache, which is faster than where it first came from. */
     const double once = fmin(work.bytes, ct_cpu_problem_bytes(kernel->problem));
     work.copy_bytes = 0.15 * (work.bytes - once);
     work.bytes = once;
     schedule->workers = (int)ct_min(ct_cpu_useful_threads(kernel, work), work.items);
     schedule->seconds = ct_cpu_seconds(kernel->device, schedule->workers, work);
+    const double row_blocks = (double)ct_volume(tiling->blocks, tiling->row_axis);
+    const double band_blocks = row_blocks / (double)ct_schedule_bands(tiling, schedule);
+    if (work.items < 2 * schedule->workers)
+        schedule->seconds *= ceil(band_blocks) / band_blocks;
     /* Threads never run quite level, and the one that ends last ends sooner with short items. */
     if (schedule->workers > 1)
         schedule->seconds *= 1 + 0.05 * schedule->workers / (double)work.items;
@@ -120,8 +121,13 @@ static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, double de
             ct_cpu_seconds(kernel->device, schedule->workers, packing_work(tiling));
 }
 
-static bool halve_rows(ct_tiling *tiling)
+static bool halve_rows(ct_tiling *tiling, ct_schedule *schedule)
 {
+    if (schedule->bands > 0 && schedule->bands < ct_volume(tiling->blocks, tiling->row_axis)) {
+        schedule->bands *= 2;
+        return true;
+    }
+    schedule->bands = 0;
     const int64_t rows = ct_volume(tiling->block, tiling->row_axis);
     if (rows <= 2 * CT_TILE_ROWS)
         return false;
@@ -149,29 +155,33 @@ static bool halve_columns(ct_tiling *tiling)
     return true;
 }
 
+typedef struct option {
+    ct_tiling tiling;
+    ct_schedule schedule;
+} option;
+
 void ct_schedule_tiling(ct_tiling *tiling, const ct_kernel *kernel, ct_schedule *schedule)
 {
-    const double density = tiling->pads_source ? 1 : ct_view_density(&tiling->view);
     ct_tiling_update(tiling);
-    estimate(tiling, kernel, density, schedule);
-    ct_tiling latest = *tiling;
+    estimate(tiling, kernel, schedule);
+    option latest = {*tiling, *schedule};
     while (kernel->threads > 1 &&
-           ct_tiling_outputs(&latest) * schedule->splits < INT64_C(8) * kernel->threads) {
-        ct_tiling options[] = {latest, latest};
-        const bool exists[] = {halve_rows(&options[0]), halve_columns(&options[1])};
-        ct_schedule best = {.seconds = INFINITY};
+           ct_schedule_items(&latest.tiling, &latest.schedule) < INT64_C(8) * kernel->threads) {
+        option options[] = {latest, latest};
+        const bool exists[] = {halve_rows(&options[0].tiling, &options[0].schedule),
+                               halve_columns(&options[1].tiling)};
+        latest.schedule.seconds = INFINITY;
         for (int i = 0; i < CT_COUNT(options); i++) {
-            ct_schedule trial = *schedule;
             if (!exists[i])
                 continue;
-            estimate(&options[i], kernel, density, &trial);
-            if (trial.seconds < best.seconds)
-                best = trial, latest = options[i];
+            estimate(&options[i].tiling, kernel, &options[i].schedule);
+            if (options[i].schedule.seconds < latest.schedule.seconds)
+                latest = options[i];
         }
-        if (best.seconds > 1.5 * schedule->seconds)
+        if (latest.schedule.seconds > 1.5 * schedule->seconds)
             break;
-        if (best.seconds < schedule->seconds)
-            *schedule = best, *tiling = latest;
+        if (latest.schedule.seconds < schedule->seconds)
+            *schedule = latest.schedule, *tiling = latest.tiling;
     }
 }
 

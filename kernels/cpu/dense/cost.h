@@ -5,10 +5,23 @@
 
 typedef struct ct_schedule {
     int64_t splits;      /* work items for each block of the output */
+    int64_t bands;       /* work items that a group's row blocks are dealt to; 0 for one each */
     bool shares_vectors; /* they are packed once, not once for each item */
     int workers;
     double seconds;
 } ct_schedule;
+
+static inline int64_t ct_schedule_bands(const ct_tiling *tiling, const ct_schedule *schedule)
+{
+    const int64_t row_blocks = ct_volume(tiling->blocks, tiling->row_axis);
+    return schedule->bands > 0 ? ct_min(schedule->bands, row_blocks) : row_blocks;
+}
+
+static inline int64_t ct_schedule_items(const ct_tiling *tiling, const ct_schedule *schedule)
+{
+    return tiling->blocks[CT_VIEW_GROUP] * ct_schedule_bands(tiling, schedule) *
+           tiling->blocks[CT_VIEW_COLUMN] * schedule->splits;
+}
 
 /* Cuts the rows and columns further for as long as that helps the kernel's threads, and sets the
  * schedule's workers and seconds. The order of each sum stays as it was. */

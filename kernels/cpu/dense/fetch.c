@@ -39,28 +39,32 @@ void ct_fetch_block(ct_fetcher *fetcher, const void *data, const ct_operand *ope
     }
     if (region->run_bytes < LINE_BYTES)
         return;
-    fetcher->lines += runs * (ct_ceil_div(region->run_bytes, LINE_BYTES) + 1);
+    fetcher->bytes += runs * (region->run_bytes + LINE_BYTES);
     fetcher->region_count++;
 }
 
 void ct_fetch_bytes(ct_fetcher *fetcher, const void *data, int64_t bytes)
 {
     fetcher->regions[fetcher->region_count++] = (ct_region){(uintptr_t)data, .run_bytes = bytes};
-    fetcher->lines += ct_ceil_div(bytes, LINE_BYTES);
+    fetcher->bytes += bytes;
 }
 
 static void start_run(ct_fetcher *fetcher)
 {
     const ct_region *region = &fetcher->regions[fetcher->region_count - 1];
     fetcher->next = region->run & ~(uintptr_t)(LINE_BYTES - 1);
-    fetcher->end = region->run + (uintptr_t)region->run_bytes;
+    fetcher->end = ((region->run + (uintptr_t)region->run_bytes - 1) | (LINE_BYTES - 1)) + 1;
 }
 
-void ct_fetch_over(ct_fetcher *fetcher, int64_t tiles)
+void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_block *block)
 {
     if (fetcher->region_count == 0)
         return;
-    fetcher->lines_per_tile = ct_ceil_div(fetcher->lines, ct_max(tiles, 1));
+    const float tiles = (float)ct_volume(block->count, tiling->row_axis) / CT_TILE_ROWS *
+                        (float)ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
+    const float steps = tiles * (float)ct_volume(block->count, tiling->term_axis) * tiling->density;
+    const float rate = 1 + 1.1F * (float)fetcher->bytes / (steps + 1);
+    fetcher->bytes_per_step = rate < LINE_BYTES ? (int64_t)rate : LINE_BYTES;
     start_run(fetcher);
 }
 
@@ -77,26 +81,10 @@ static bool next_run(ct_region *region)
     return false;
 }
 
-void ct_fetch_lines(ct_fetcher *fetcher, ct_tile *tile)
+void ct_fetch_rest_of_run(ct_fetcher *fetcher, ct_tile *tile, int64_t steps)
 {
-    int64_t bytes = fetcher->lines_per_tile * LINE_BYTES;
-    /* Within one run the tile does the fetching, which spreads it evenly over its steps. */
-    const int64_t steps =
-        tile->segment_count > 0 ? tile->segment_count * tile->segments->length : 0;
-    tile->prefetch_step = 0;
-    if (steps > 0 && (int64_t)(fetcher->end - fetcher->next) > bytes && 1) {
-        tile->prefetch = fetcher->next;
-        tile->prefetch_step = (uintptr_t)ct_min(LINE_BYTES, ct_ceil_div(bytes, steps));
-        fetcher->next += (uintptr_t)ct_min(bytes, steps * LINE_BYTES);
-        return;
-    }
-    for (; bytes > 0; bytes -= LINE_BYTES) {
-        ct_prefetch(fetcher->next);
-        fetcher->next += LINE_BYTES;
-        if (fetcher->next < fetcher->end)
-            continue;
-        if (!next_run(&fetcher->regions[fetcher->region_count - 1]) && --fetcher->region_count == 0)
-            return;
+    tile->prefetch = fetcher->next;
+    tile->prefetch_step = (uint32_t)(fetcher->end - fetcher->next + steps - 1) / (uint32_t)steps;
+    if (next_run(&fetcher->regions[fetcher->region_count - 1]) || --fetcher->region_count > 0)
         start_run(fetcher);
-    }
 }

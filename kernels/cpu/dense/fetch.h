@@ -15,13 +15,14 @@ typedef struct ct_fetcher {
     ct_region regions[3];
     int region_count;    /* the last one is being fetched */
     uintptr_t next, end; /* what is left of its present run */
-    int64_t lines, lines_per_tile;
+    int64_t bytes, bytes_per_step;
 } ct_fetcher;
 
 static inline void ct_fetch_nothing(ct_fetcher *fetcher)
 {
     fetcher->region_count = 0;
-    fetcher->lines = fetcher->lines_per_tile = 0;
+    fetcher->next = fetcher->end = 0;
+    fetcher->bytes = fetcher->bytes_per_step = 0;
 }
 
 /* Adds an operand's block, if its elements lie close enough for that to pay. */
@@ -30,13 +31,22 @@ void ct_fetch_block(ct_fetcher *fetcher, const void *data, const ct_operand *ope
 
 void ct_fetch_bytes(ct_fetcher *fetcher, const void *data, int64_t bytes);
 
-/* Spreads what was added over this many tiles. */
-void ct_fetch_over(ct_fetcher *fetcher, int64_t tiles);
+/* Spreads what was added over the tiles of the block that is about to be multiplied. */
+void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_block *block);
 
-void ct_fetch_lines(ct_fetcher *fetcher, ct_tile *tile);
+void ct_fetch_rest_of_run(ct_fetcher *fetcher, ct_tile *tile, int64_t steps);
 
-static inline void ct_fetch_some(ct_fetcher *fetcher, ct_tile *tile)
+/* Gives a tile of this many steps its share. Only tiles fetch: a burst between them would stall. */
+static inline void ct_fetch_some(ct_fetcher *fetcher, ct_tile *tile, int64_t steps)
 {
-    if (fetcher->region_count > 0)
-        ct_fetch_lines(fetcher, tile);
+    const uintptr_t bytes = (uintptr_t)(fetcher->bytes_per_step * steps);
+    if (fetcher->region_count == 0) {
+        tile->prefetch_step = 0;
+    } else if (bytes < fetcher->end - fetcher->next) {
+        tile->prefetch = fetcher->next;
+        tile->prefetch_step = (uintptr_t)fetcher->bytes_per_step;
+        fetcher->next += bytes;
+    } else {
+        ct_fetch_rest_of_run(fetcher, tile, steps);
+    }
 }

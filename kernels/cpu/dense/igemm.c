@@ -1,9 +1,9 @@
 /* cpu.igemm: forward pass, data gradient and GEMM as an implicit matrix product.
  *
- * A work item is a box of output pixels by a block of columns. For each chunk of taps and channels,
- * the filter's panels stay in cache while the pixels pass by, a tile's rows at a time. A
- * channels-last f32 source and output are used where they lie. Any other goes through scratch
- * memory, a block at a time. */
+ * A work item is a band of boxes of output pixels, by a block of columns. For each chunk of taps
+ * and channels, the filter's panels stay in cache while the boxes pass by, and each box's tiles
+ * fetch the next box. A channels-last f32 source and output are used where they lie. Any other goes
+ * through scratch memory, a box at a time. */
 #include "kernels/cpu/dense/classes.h"
 #include "kernels/cpu/dense/cost.h"
 #include "kernels/cpu/dense/variants.h"
@@ -22,6 +22,8 @@ typedef struct igemm_plan {
     filter_use use;
     ct_layout filter_in_place;
     int64_t panels;       /* of all columns */
+    int64_t sums_step;    /* bytes between the buffered sums of a band's boxes */
+    int64_t sums_bytes;   /* of them all */
     int64_t shared_bytes; /* at the workspace's start */
     int64_t worker_bytes; /* of the workspace; 0 if the stack will do */
 } igemm_plan;
@@ -66,35 +68,69 @@ static void fetch_shared(const igemm_run *run, const ct_block *block, int64_t ch
     ct_fetch_bytes(fetcher, shared_panels(run, block, chunk), panels * tiling->vectors.panel);
 }
 
-/* A worker's next item is most often the one that follows. */
-static void fetch_next(const igemm_run *run, int64_t item, int64_t chunk, const ct_block *block,
-                       ct_fetcher *fetcher)
+/* One box's product with one chunk of the filter. */
+typedef struct step {
+    int64_t item, chunk;
+    int64_t box, boxes;   /* within the item's band */
+    int64_t first_output; /* the band's */
+    ct_block block;
+} step;
+
+static void select_block(const ct_tiling *tiling, step *at)
+{
+    ct_select_output(tiling, at->first_output + at->box * tiling->blocks[CT_VIEW_COLUMN],
+                     &at->block);
+    if (at->box == 0)
+        ct_select_chunk(tiling, at->chunk, &at->block);
+}
+
+static void start_item(const igemm_plan *plan, int64_t item, step *at)
+{
+    const ct_tiling *tiling = &plan->tiling;
+    const int64_t bands = ct_schedule_bands(tiling, &plan->schedule);
+    const int64_t boxes = ct_volume(tiling->blocks, CT_VIEW_PIXEL);
+    const int64_t column_blocks = tiling->blocks[CT_VIEW_COLUMN];
+    const int64_t band = item / column_blocks % bands, group = item / column_blocks / bands;
+    const int64_t first_box = group * boxes + ct_share_start(boxes, bands, band);
+    at->item = item;
+    at->chunk = at->box = 0;
+    at->boxes = ct_share_start(boxes, bands, band + 1) - ct_share_start(boxes, bands, band);
+    at->first_output = first_box * column_blocks + item % column_blocks;
+    select_block(tiling, at);
+}
+
+/* Goes on into the following item, which is most often the worker's next. False after the last. */
+static bool advance(const igemm_plan *plan, step *at)
+{
+    if (++at->box == at->boxes)
+        at->box = 0, at->chunk++;
+    if (at->chunk < ct_tiling_chunks(&plan->tiling))
+        select_block(&plan->tiling, at);
+    else if (at->item + 1 < ct_schedule_items(&plan->tiling, &plan->schedule))
+        start_item(plan, at->item + 1, at);
+    else
+        return false;
+    return true;
+}
+
+static void fetch_step(const igemm_run *run, const step *at, ct_fetcher *fetcher)
 {
     const ct_tiling *tiling = &run->plan->tiling;
     const ct_view *view = &tiling->view;
     const int64_t chunks = ct_tiling_chunks(tiling);
-    ct_block next = *block;
-    ct_fetch_nothing(fetcher);
-    if (++chunk == chunks) {
-        if (item + 1 == ct_tiling_outputs(tiling))
-            return;
-        ct_select_output(tiling, item + 1, &next);
-        chunk = 0;
-    }
-    ct_select_chunk(tiling, chunk, &next);
-    const bool same_filter =
-        chunks == 1 && tiling->blocks[CT_VIEW_COLUMN] == 1 && view->size[CT_VIEW_GROUP] == 1;
-    if (!same_filter && 1) {
-        if (run->plan->use == FILTER_SHARED)
-            fetch_shared(run, &next, chunk, fetcher);
-        else
-            ct_fetch_block(fetcher, ct_input(run->call, &view->filter), &view->filter, &next);
-    }
-    if (1 && (tiling->stages_source || 0)) {
-        const ct_block footprint = ct_footprint(view, &next, true);
+    if ((!tiling->buffers_sums || at->chunk + 1 == chunks) && 1)
+        ct_fetch_block(fetcher, run->call->out, &view->result, &at->block);
+    const ct_block footprint = ct_footprint(view, &at->block, true);
+    if (1)
         ct_fetch_block(fetcher, ct_input(run->call, &view->source), &view->source, &footprint);
-    }
-    ct_fetch_over(fetcher, ct_block_tiles(tiling, block));
+    const bool has_one_filter =
+        chunks == 1 && tiling->blocks[CT_VIEW_COLUMN] == 1 && view->size[CT_VIEW_GROUP] == 1;
+    if (at->box > 0 || has_one_filter || !1)
+        return;
+    if (run->plan->use == FILTER_SHARED)
+        fetch_shared(run, &at->block, at->chunk, fetcher);
+    else
+        ct_fetch_block(fetcher, ct_input(run->call, &view->filter), &view->filter, &at->block);
 }
 
 static const ct_layout *place_filter(const igemm_run *run, const ct_block *block, int64_t chunk,
@@ -118,32 +154,36 @@ static const ct_layout *place_filter(const igemm_run *run, const ct_block *block
 
 static void run_item_in(const igemm_run *run, int64_t item, char *scratch)
 {
-    const ct_tiling *tiling = &run->plan->tiling;
-    char *staged = scratch + tiling->sums.bytes, *panels = staged + tiling->source.bytes;
-    ct_block block = {{0}, {0}};
-    ct_select_output(tiling, item, &block);
+    const igemm_plan *plan = run->plan;
+    const ct_tiling *tiling = &plan->tiling;
+    char *staged = scratch + plan->sums_bytes, *panels = staged + tiling->source.bytes;
+    const bool stores = tiling->buffers_sums || !run->epilogue.is_plain;
     ct_fetcher fetcher;
-    ct_product product = {
-        .tiling = tiling,
-        .c = tiling->buffers_sums
-                 ? scratch
-                 : (char *)run->call->out + ct_block_offset(&block, &tiling->view.result),
-        .columns = block.count[CT_VIEW_COLUMN],
-        .alpha = run->alpha,
-        .beta = run->beta,
-        .fetcher = &fetcher,
-    };
-    const int64_t chunks = ct_tiling_chunks(tiling);
-    for (int64_t chunk = 0; chunk < chunks; chunk++, product.beta = 1) {
-        ct_select_chunk(tiling, chunk, &block);
-        const ct_layout *vectors = place_filter(run, &block, chunk, panels, &product);
+    ct_product product = {.tiling = tiling, .alpha = run->alpha, .fetcher = &fetcher};
+    const ct_layout *vectors = &tiling->vectors;
+    step next;
+    start_item(plan, item, &next);
+    for (bool has_next = true; has_next && next.item == item;) {
+        const step at = next;
+        const ct_block *block = &at.block;
+        has_next = advance(plan, &next);
+        product.columns = block->count[CT_VIEW_COLUMN];
+        if (at.box == 0)
+            vectors = place_filter(run, block, at.chunk, panels, &product);
         product.b_panel = vectors->panel;
-        const ct_source source = ct_place_source(tiling, run->call, &block, staged);
-        fetch_next(run, item, chunk, &block, &fetcher);
-        ct_multiply_classes(&product, &block, source, vectors);
+        product.beta = at.chunk == 0 ? run->beta : 1;
+        product.c = tiling->buffers_sums
+                        ? scratch + at.box * plan->sums_step
+                        : (char *)run->call->out + ct_block_offset(block, &tiling->view.result);
+        const ct_source source = ct_place_source(tiling, run->call, block, staged);
+        ct_fetch_nothing(&fetcher);
+        if (has_next)
+            fetch_step(run, &next, &fetcher);
+        ct_fetch_during(&fetcher, tiling, block);
+        ct_multiply_classes(&product, block, source, vectors);
+        if (stores && at.chunk + 1 == ct_tiling_chunks(tiling))
+            ct_store_sums(tiling, run->call, &run->epilogue, block, product.c);
     }
-    if (tiling->buffers_sums || !run->epilogue.is_plain)
-        ct_store_sums(tiling, run->call, &run->epilogue, &block, product.c);
 }
 
 static void run_item(void *arg, int64_t item, int worker)
@@ -188,7 +228,7 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
     else if (plan->use == FILTER_SHARED)
         CT_TRY(pack(kernel, call, run.shared, error));
     return ct_parallel_for_workers(kernel, call, plan->schedule.workers,
-                                   ct_tiling_outputs(&plan->tiling),
+                                   ct_schedule_items(&plan->tiling, &plan->schedule),
                                    plan->worker_bytes ? run_item : run_item_on_stack, &run, error);
 }
 
@@ -196,70 +236,105 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
 
 /* The most that a block may take. */
 typedef struct block_limits {
-    int64_t terms, filter_bytes, sums_bytes, scratch_bytes;
+    int64_t terms, filter_bytes;
+    int64_t box_bytes; /* of source and sums, wherever they lie */
+    int64_t scratch_bytes;
 } block_limits;
 
 static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
 {
     const ct_tiling *tiling = &plan->tiling;
-    const int64_t l2 = cpu->l2_bytes, panel_row = tiling->width * 4;
-    switch (plan->use) {
-    case FILTER_STACK: {
-        const int64_t in_scratch = 1 + tiling->stages_source + tiling->buffers_sums;
-        const int64_t filter = CT_STACK_SCRATCH_BYTES / (in_scratch > 1 ? 3 : 1);
-        return (block_limits){ct_min(filter / panel_row, 256), filter, l2 / 2,
+    const int64_t l2 = cpu->l2_bytes, box_bytes = (l2 / 6144) << 10;
+    if (plan->use == FILTER_STACK) {
+        const int64_t filter =
+            CT_STACK_SCRATCH_BYTES / (1 + tiling->stages_source + tiling->buffers_sums);
+        return (block_limits){ct_min(filter / 4 / tiling->width, 256), filter, box_bytes,
                               CT_STACK_SCRATCH_BYTES};
     }
-    case FILTER_STREAMED: return (block_limits){32, 128 << 10, l2 / 4, l2};
-    default: return (block_limits){512, (l2 / 4096) << 10, (l2 / 1024) << 10, (l2 / 1024) << 10};
-    }
+    if (plan->use == FILTER_STREAMED)
+        return (block_limits){32, 128 << 10, l2 / 2, l2};
+    return (block_limits){ct_min(l2 >> 10, CT_MAX_CHAIN), (l2 / 2048) << 10, box_bytes,
+                          (l2 / 1024) << 10};
 }
 
-static int64_t private_bytes(const igemm_plan *plan)
+static int64_t box_bytes(const ct_tiling *tiling)
 {
-    const ct_tiling *tiling = &plan->tiling;
-    return tiling->scratch_bytes - (plan->use == FILTER_SHARED ? tiling->vectors.bytes : 0);
+    int64_t source = tiling->block[CT_VIEW_CHANNEL];
+    for (int d = 0; d < CT_DIMS; d++)
+        source = ct_saturating_mul(source, ct_source_extent(tiling, d));
+    return 4 * (source + ct_volume(tiling->block, CT_VIEW_PIXEL) * tiling->block[CT_VIEW_COLUMN]);
 }
 
-/* Takes the most pixels that fit. False if those are too few to be worth a block. */
-static bool fit_pixels(igemm_plan *plan, block_limits limits)
+/* Takes the most pixels that fit. False if those are too few to be worth a box. */
+static bool fit_pixels(ct_tiling *tiling, block_limits limits)
 {
-    ct_tiling *tiling = &plan->tiling;
-    const int64_t columns = ct_round_up(tiling->block[CT_VIEW_COLUMN], tiling->width);
-    const int64_t terms = ct_volume(tiling->view.size, CT_VIEW_WEIGHT);
-    const int64_t products_per_item = INT64_C(1) << 33; /* so that cancelling is prompt */
-    int64_t pixels = ct_min(limits.sums_bytes / 4, products_per_item / terms) / columns;
-    for (pixels = ct_max(pixels, CT_TILE_ROWS);; pixels = pixels * 7 / 8) {
+    const int64_t taps = ct_volume(tiling->block, CT_VIEW_TAP);
+    /* A box splits into classes, each of which should still fill some tiles. */
+    const int64_t enough = tiling->density < 1 ? 200 : 48;
+    for (int64_t pixels = ct_max(limits.box_bytes / 4 / tiling->block[CT_VIEW_COLUMN], enough);;
+         pixels = pixels * 7 / 8) {
         ct_tiling_cut_box(tiling, CT_VIEW_PIXEL, pixels);
         ct_tiling_update(tiling);
-        if (tiling->scratch_bytes <= limits.scratch_bytes)
+        if (tiling->scratch_bytes <= limits.scratch_bytes &&
+            (box_bytes(tiling) <= limits.box_bytes || pixels <= enough))
             return true;
         pixels = ct_volume(tiling->block, CT_VIEW_PIXEL);
-        if (pixels <= (ct_volume(tiling->block, CT_VIEW_TAP) > 1 ? 4 * CT_TILE_ROWS : 1))
+        if (pixels <= (taps > 1 ? 4 * CT_TILE_ROWS : 1) &&
+            tiling->scratch_bytes > limits.scratch_bytes)
             return false;
     }
 }
 
-static bool fit_blocks(igemm_plan *plan, const ct_cpu_device *cpu, ct_error *why)
+static bool fit_blocks(ct_tiling *tiling, block_limits limits, ct_error *why)
 {
-    ct_tiling *tiling = &plan->tiling;
-    const block_limits limits = limits_of(plan, cpu);
     /* A staged source serves all of a chunk's taps. One in place is best read in long runs. */
-    const int64_t least_channels = tiling->stages_source ? 32 : 128;
+    const int64_t least_channels = tiling->stages_source ? 32 : 512;
     for (int64_t terms = limits.terms; terms > 0; terms /= 2) {
         ct_tiling_cut_weights(tiling, terms, least_channels);
-        const int64_t columns = limits.filter_bytes / 4 / ct_volume(tiling->block, CT_VIEW_WEIGHT);
-        const int64_t most = ct_min(columns, limits.sums_bytes / 4 / (8 * CT_TILE_ROWS));
-        const int64_t buffered = tiling->buffers_sums ? limits.scratch_bytes / 4 / 256 : most;
-        ct_tiling_cut(tiling, CT_VIEW_COLUMN, ct_max(ct_min(most, buffered), tiling->width),
-                      tiling->width);
-        if (!fit_pixels(plan, limits))
+        int64_t columns = limits.filter_bytes / 4 / ct_volume(tiling->block, CT_VIEW_WEIGHT);
+        columns = ct_min(columns, limits.scratch_bytes / 4 / (tiling->buffers_sums ? 256 : 16));
+        ct_tiling_cut(tiling, CT_VIEW_COLUMN, ct_max(columns, tiling->width), tiling->width);
+        if (!fit_pixels(tiling, limits))
             continue;
         if (ct_tiling_chunks(tiling) > CT_MAX_CHAIN)
             return ct_decline(why, "its sums would be too long to be accurate");
         return true;
     }
     return ct_decline(why, "no block fits its scratch memory");
+}
+
+/* The fewest bands whose sums fit, and which are short enough that cancelling is prompt. */
+static int64_t count_bands(const ct_tiling *tiling, block_limits limits)
+{
+    const int64_t outputs = ct_volume(tiling->block, CT_VIEW_PIXEL) * tiling->block[CT_VIEW_COLUMN];
+    int64_t boxes = (INT64_C(1) << 32) / outputs / ct_volume(tiling->view.size, CT_VIEW_WEIGHT);
+    if (ct_tiling_chunks(tiling) > 1)
+        boxes = ct_min(boxes,
+                       tiling->buffers_sums
+                           ? 1 + (limits.scratch_bytes - tiling->scratch_bytes) / tiling->sums.bytes
+                           : 1024 * 256 / outputs);
+    return ct_ceil_div(ct_volume(tiling->blocks, CT_VIEW_PIXEL), ct_max(boxes, 1));
+}
+
+static void size_memory(igemm_plan *plan, ct_kernel *kernel)
+{
+    const ct_tiling *tiling = &plan->tiling;
+    const int64_t chunks = ct_tiling_chunks(tiling);
+    const int64_t boxes = ct_ceil_div(ct_volume(tiling->blocks, CT_VIEW_PIXEL),
+                                      ct_schedule_bands(tiling, &plan->schedule));
+    plan->sums_step = chunks > 1 ? tiling->sums.bytes : 0;
+    plan->sums_bytes = tiling->sums.bytes + (boxes - 1) * plan->sums_step;
+    plan->panels = ct_ceil_div(tiling->view.size[CT_VIEW_COLUMN], tiling->width);
+    int64_t own_bytes = plan->sums_bytes + tiling->source.bytes;
+    if (plan->use == FILTER_SHARED) {
+        kernel->packed_b_bytes = ct_saturating_mul(tiling->view.size[CT_VIEW_GROUP] * chunks,
+                                                   plan->panels * tiling->vectors.panel);
+        plan->shared_bytes = ct_round_up(kernel->packed_b_bytes, CT_WORKSPACE_ALIGNMENT);
+    } else {
+        own_bytes += tiling->vectors.bytes;
+    }
+    plan->worker_bytes = own_bytes > CT_STACK_SCRATCH_BYTES ? own_bytes : 0;
+    kernel->workspace_bytes = plan->shared_bytes + plan->schedule.workers * plan->worker_bytes;
 }
 
 static bool choose_places(igemm_plan *plan, ct_error *why)
@@ -291,10 +366,14 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     ct_view view;
     plan->use = (filter_use)ct_variant_kind(kernel);
     if (!ct_view_of(kernel->problem, &view, error) ||
-        !ct_variant_start(kernel, view, tiling, error) || !choose_places(plan, error) ||
-        !fit_blocks(plan, cpu, error))
+        !ct_variant_start(kernel, view, tiling, error) || !choose_places(plan, error))
         return CONVTUNE_UNSUPPORTED;
-    plan->schedule = (ct_schedule){.splits = 1, .shares_vectors = plan->use == FILTER_SHARED};
+    const block_limits limits = limits_of(plan, cpu);
+    if (!fit_blocks(tiling, limits, error))
+        return CONVTUNE_UNSUPPORTED;
+    plan->schedule = (ct_schedule){.splits = 1,
+                                   .bands = count_bands(tiling, limits),
+                                   .shares_vectors = plan->use == FILTER_SHARED};
     tiling->packs_vectors = plan->use != FILTER_STREAMED;
     ct_schedule_tiling(tiling, kernel, &plan->schedule);
     tiling->packs_vectors =
@@ -302,15 +381,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     ct_tiling_update(tiling);
 
     plan->filter_in_place = ct_layout_in_place(tiling, &tiling->view.filter);
-    plan->panels = ct_ceil_div(tiling->view.size[CT_VIEW_COLUMN], tiling->width);
-    if (plan->use == FILTER_SHARED) {
-        const int64_t strips = tiling->view.size[CT_VIEW_GROUP] * ct_tiling_chunks(tiling);
-        kernel->packed_b_bytes = ct_saturating_mul(strips, plan->panels * tiling->vectors.panel);
-        plan->shared_bytes = ct_round_up(kernel->packed_b_bytes, CT_WORKSPACE_ALIGNMENT);
-    }
-    if (private_bytes(plan) > CT_STACK_SCRATCH_BYTES)
-        plan->worker_bytes = ct_round_up(private_bytes(plan), CT_WORKSPACE_ALIGNMENT);
-    kernel->workspace_bytes = plan->shared_bytes + plan->schedule.workers * plan->worker_bytes;
+    size_memory(plan, kernel);
     kernel->estimated_seconds = plan->schedule.seconds;
     kernel->waste = ct_tiling_waste(tiling);
     return CONVTUNE_OK;

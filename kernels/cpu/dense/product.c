@@ -75,6 +75,7 @@ static void run_tiles(const ct_product *product, ct_tile *tile, const row_walk *
     const ct_dense_routines *routines = tiling->routines;
     const ct_tile_set *tiles =
         tiling->view.paired_axis >= 0 ? routines->pair_tiles : routines->f32_tiles;
+    const int64_t steps = tile->segment_count ? tile->segment_count * tile->segments->length : 0;
     const int lane_bits = __builtin_ctz((unsigned)routines->lanes);
     for (int row = 0, rows = 0; row < count; row += rows) {
         rows = next_tile_rows(count - row);
@@ -84,7 +85,7 @@ static void run_tiles(const ct_product *product, ct_tile *tile, const row_walk *
             tile->b = product->b + panel * product->b_panel;
             tile->c_offset = panel * (tiling->sums.panel >> 2);
             tile->columns = (int)ct_min(tiling->width, product->columns - panel * tiling->width);
-            ct_fetch_some(product->fetcher, tile);
+            ct_fetch_some(product->fetcher, tile, steps);
             tiles->of[rows - 1][(tile->columns - 1) >> lane_bits](tile);
         }
     }

@@ -109,7 +109,7 @@ static void fetch_next(const reduce_run *run, int64_t chunk, const ct_block *blo
     const ct_block footprint = ct_footprint(view, &next, true);
     ct_fetch_block(fetcher, ct_input(run->call, &view->result), &view->result, &next);
     ct_fetch_block(fetcher, ct_input(run->call, &view->source), &view->source, &footprint);
-    ct_fetch_over(fetcher, ct_block_tiles(tiling, block));
+    ct_fetch_during(fetcher, tiling, block);
 }
 
 static void sum_chunks(const reduce_run *run, ct_block *block, int64_t first, int64_t end,
@@ -156,8 +156,8 @@ static void run_item_in(const reduce_run *run, int64_t item, char *scratch)
     const int64_t splits = plan->schedule.splits, chunks = ct_tiling_chunks(tiling);
     const int64_t outputs = ct_tiling_outputs(tiling), bytes = tiling->sums.bytes;
     const int64_t output = item % outputs, split = item / outputs;
-    const int64_t first = chunks / splits * split + ct_min(split, chunks % splits);
-    const int64_t end = first + chunks / splits + (split < chunks % splits);
+    const int64_t first = ct_share_start(chunks, splits, split);
+    const int64_t end = ct_share_start(chunks, splits, split + 1);
     char *spare = scratch + tiling->source.bytes + tiling->vectors.bytes, *sums = spare;
     if (splits > 1)
         sums = (char *)run->call->workspace + (output * splits + split) * bytes;
@@ -246,12 +246,14 @@ static void choose_places(ct_tiling *tiling)
     const int64_t source_step = ct_abs(view->source.stride[CT_VIEW_WIDTH]);
     /* With few channels a tile takes its rows from several taps, so they must share their pixels.
      */
-    tiling->pads_source = channels < 2 * CT_TILE_ROWS && ct_view_density(view) < 1;
+    tiling->pads_source = channels < 2 * CT_TILE_ROWS && tiling->density < 1;
     tiling->stages_source = tiling->pads_source || !ct_operand_is_words(view, &view->source) ||
                             (source_step > near_bytes && source_step % 256 == 0);
     tiling->packs_vectors = !ct_operand_is_vectors(view, &view->result) ||
                             columns % tiling->routines->lanes != 0 ||
                             ct_abs(view->result.stride[CT_VIEW_WIDTH]) > 256;
+    if (1 && !tiling->pads_source)
+        tiling->source_axis = CT_VIEW_WIDTH;
     tiling->buffers_sums = true;
     tiling->keeps_panel = 0;
 }
@@ -335,7 +337,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
         !ct_variant_start(kernel, view, tiling, error))
         return CONVTUNE_UNSUPPORTED;
     choose_places(tiling);
-    const block_limits limits = {256, (l2 / 2048) << 10, (l2 / 2048) << 10};
+    const block_limits limits = {512, (l2 / 2048) << 10, (l2 / 2048) << 10};
     if (!(rule == SPLIT_NEVER ? fit_on_stack(tiling, error) : fit_blocks(tiling, limits, error)))
         return CONVTUNE_UNSUPPORTED;
     const int64_t splits = count_splits(tiling, rule, kernel->threads);

@@ -17,6 +17,8 @@ bool ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device
         .routines = routines,
         .row_axis = view->solves_filter ? CT_VIEW_WEIGHT : CT_VIEW_PIXEL,
         .term_axis = view->solves_filter ? CT_VIEW_PIXEL : CT_VIEW_WEIGHT,
+        .density = (float)ct_view_density(view),
+        .source_axis = CT_VIEW_CHANNEL,
         .width = ct_round_up(ct_ceil_div(columns, panels), routines->lanes),
     };
     memcpy(tiling->block, view->size, sizeof tiling->block);
@@ -62,6 +64,15 @@ void ct_tiling_cut_weights(ct_tiling *tiling, int64_t most, int64_t least_channe
                     ct_min(most / tiling->block[CT_VIEW_CHANNEL], CT_MAX_SEGMENTS), 1);
 }
 
+int64_t ct_source_extent(const ct_tiling *tiling, int d)
+{
+    const ct_window *window = &tiling->view.window[d];
+    const int64_t reach = (tiling->block[CT_VIEW_PIXEL + d] - 1) * window->stride +
+                          (tiling->block[CT_VIEW_TAP + d] - 1) * window->dilation;
+    const int64_t extent = reach / window->spread + 1;
+    return tiling->pads_source ? extent : ct_min(extent, window->input);
+}
+
 ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand)
 {
     ct_layout layout = {.panel = tiling->width * WORD_BYTES};
@@ -70,22 +81,26 @@ ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand)
     return layout;
 }
 
+/* An odd number of cache lines from one run to the next spreads them over the cache's sets. */
+static int64_t spread_out(int64_t bytes)
+{
+    const int64_t line = LINE_WORDS * WORD_BYTES, lines = ct_ceil_div(bytes, line);
+    return bytes < line ? bytes : (lines > 4 ? lines | 1 : lines) * line;
+}
+
 static ct_layout staged_layout(const ct_tiling *tiling)
 {
-    /* An odd number of cache lines to a pixel spreads neighbours over the cache's sets. */
     const int64_t channels = tiling->block[CT_VIEW_CHANNEL];
-    const int64_t lines = ct_ceil_div(channels, LINE_WORDS);
-    const int64_t words =
-        channels < LINE_WORDS ? channels : (lines > 4 ? lines | 1 : lines) * LINE_WORDS;
-    ct_layout layout = {.stride[CT_VIEW_CHANNEL] = WORD_BYTES, .bytes = words * WORD_BYTES};
+    const bool is_channels_last = tiling->source_axis == CT_VIEW_CHANNEL;
+    ct_layout layout = {.stride[CT_VIEW_CHANNEL] = WORD_BYTES,
+                        .bytes = is_channels_last ? spread_out(channels * WORD_BYTES) : WORD_BYTES};
     for (int d = CT_DIMS - 1; d >= 0; d--) {
-        const ct_window *window = &tiling->view.window[d];
-        const int64_t reach = (tiling->block[CT_VIEW_PIXEL + d] - 1) * window->stride +
-                              (tiling->block[CT_VIEW_TAP + d] - 1) * window->dilation;
-        const int64_t extent = reach / window->spread + 1;
         layout.stride[CT_VIEW_PIXEL + d] = layout.bytes;
-        layout.bytes = ct_saturating_mul(
-            layout.bytes, tiling->pads_source ? extent : ct_min(extent, window->input));
+        layout.bytes = ct_saturating_mul(layout.bytes, ct_source_extent(tiling, d));
+    }
+    if (!is_channels_last) {
+        layout.stride[CT_VIEW_CHANNEL] = spread_out(layout.bytes);
+        layout.bytes = ct_saturating_mul(layout.stride[CT_VIEW_CHANNEL], channels);
     }
     layout.bytes = ct_round_up(layout.bytes, LINE_WORDS * WORD_BYTES);
     return layout;

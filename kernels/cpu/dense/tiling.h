@@ -29,11 +29,13 @@ typedef struct ct_tiling {
     ct_view view;
     const ct_dense_routines *routines;
     int row_axis, term_axis; /* each the first of four: CT_VIEW_PIXEL and CT_VIEW_WEIGHT */
+    float density;           /* as from ct_view_density() */
     int64_t width;           /* columns in a panel */
 
     /* The algorithm's choices. */
     int64_t block[CT_VIEW_AXES];
     bool stages_source, pads_source, packs_vectors, buffers_sums;
+    int source_axis;  /* the innermost of a staged source: its channels, or its width */
     bool keeps_panel; /* a panel stays in L1 while rows pass, and not the other way round */
 
     /* What ct_tiling_update() derives from them. */
@@ -57,6 +59,9 @@ void ct_tiling_cut_weights(ct_tiling *tiling, int64_t most, int64_t least_channe
 
 void ct_tiling_update(ct_tiling *tiling);
 
+/* The most source pixels that a block spans along dimension `d`. */
+int64_t ct_source_extent(const ct_tiling *tiling, int d);
+
 /* The layout of an operand that is used where it lies. */
 ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand);
 
@@ -70,6 +75,12 @@ static inline int64_t ct_tiling_chunks(const ct_tiling *tiling)
 /* Sets `block` to the output of that number, and then to one of its chunks. */
 void ct_select_output(const ct_tiling *tiling, int64_t output, ct_block *block);
 void ct_select_chunk(const ct_tiling *tiling, int64_t chunk, ct_block *block);
+
+/* Where one of `shares` even shares of `total` starts. */
+static inline int64_t ct_share_start(int64_t total, int64_t shares, int64_t share)
+{
+    return total / shares * share + (int64_t)((__int128)(total % shares) * share / shares);
+}
 
 /* The input and the output among the filter and the result. */
 static inline const ct_operand *ct_vector_operand(const ct_view *view)
@@ -88,11 +99,4 @@ static inline int64_t ct_block_offset(const ct_block *block, const ct_operand *o
     for (int axis = 0; axis < CT_VIEW_AXES; axis++)
         offset += block->first[axis] * operand->stride[axis];
     return offset;
-}
-
-/* How many tiles a block takes, at least. */
-static inline int64_t ct_block_tiles(const ct_tiling *tiling, const ct_block *block)
-{
-    return ct_ceil_div(ct_volume(block->count, tiling->row_axis), CT_TILE_ROWS) *
-           ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
 }

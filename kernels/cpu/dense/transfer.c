@@ -15,7 +15,7 @@ typedef struct transfer {
     const ct_operand *operand;
     const ct_layout *layout;
     const int64_t *count;
-    int first_axis; /* of four that the operand has, besides the innermost in scratch memory */
+    int inner_axis; /* in scratch memory */
     ct_copy copy;   /* all but its axes */
 } transfer;
 
@@ -84,8 +84,9 @@ static ct_copy_axis axis_of(const transfer *job, int axis, int64_t count)
 static void copy_box(const transfer *job, ct_copy copy, ct_copy_axis inner, ct_copy_axis panels)
 {
     axis_list list = {.count = 0};
-    for (int axis = job->first_axis; axis < job->first_axis + 4; axis++)
-        insert_axis(&list, axis_of(job, axis, job->count[axis]), &copy);
+    for (int axis = CT_VIEW_PIXEL; axis < CT_VIEW_AXES; axis++)
+        if (axis != job->inner_axis && job->layout->stride[axis] != 0)
+            insert_axis(&list, axis_of(job, axis, job->count[axis]), &copy);
     insert_axis(&list, panels, &copy);
     if (inner.count == 1)
         inner.tensor = copy.unit;
@@ -117,10 +118,10 @@ static void load_as(transfer *job, ct_word word)
 {
     job->copy.word = word;
     job->copy.unit = word == CT_WORD_AS_IS ? 4 : 2;
-    if (job->copy.fills_vectors)
+    if (job->inner_axis == CT_VIEW_COLUMN)
         copy_panels(job);
     else
-        copy_box(job, job->copy, axis_of(job, CT_VIEW_CHANNEL, job->count[CT_VIEW_CHANNEL]),
+        copy_box(job, job->copy, axis_of(job, job->inner_axis, job->count[job->inner_axis]),
                  (ct_copy_axis){.count = 1});
 }
 
@@ -200,7 +201,7 @@ ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call, const ct
         memset(scratch, 0, (size_t)layout->bytes);
     const ct_source source = {scratch, -pixel_offset(&staged, layout)};
     if (pixels > 0) {
-        transfer job = {tiling, &view->source, layout, .first_axis = CT_VIEW_PIXEL,
+        transfer job = {tiling, &view->source, layout, .inner_axis = tiling->source_axis,
                         .copy.scratch = scratch + (source.offset + pixel_offset(&inside, layout))};
         load(&job, call, &inside);
     }
@@ -211,7 +212,7 @@ void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_bloc
                      char *panels)
 {
     transfer job = {tiling, ct_vector_operand(&tiling->view), &tiling->vectors,
-                    .first_axis = tiling->term_axis,
+                    .inner_axis = CT_VIEW_COLUMN,
                     .copy = {.scratch = panels, .fills_vectors = true}};
     load(&job, call, block);
 }
@@ -227,5 +228,5 @@ void ct_store_sums(const ct_tiling *tiling, const ct_call *call, const ct_epilog
         .unit = ct_dtype_bytes(output->dtype),
         .epilogue = epilogue,
     };
-    copy_panels(&(transfer){tiling, output, &tiling->sums, block->count, tiling->row_axis, copy});
+    copy_panels(&(transfer){tiling, output, &tiling->sums, block->count, CT_VIEW_COLUMN, copy});
 }
