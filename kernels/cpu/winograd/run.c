@@ -13,7 +13,7 @@ typedef struct run_job {
     ct_winograd_multiply_fn *multiply;
     ct_winograd_add_fn *add;
     bool is_wgrad;
-    bool prefetches; /* it costs a little, and gains nothing on tensors that stay in cache */
+    bool prefetches;
     ct_winograd_operand a, b, out;
     char *workspace;
     int64_t worker_bytes;
@@ -44,7 +44,7 @@ static run_job job_of(const ct_kernel *kernel, const ct_call *call)
         .multiply = CT_ISA_SELECT(ct_winograd_multiply, cpu->isa),
         .add = CT_ISA_SELECT(ct_winograd_add, cpu->isa),
         .is_wgrad = is_wgrad,
-        .prefetches = ct_cpu_problem_bytes(problem) > 0.25 * cpu->l3_bytes,
+        .prefetches = plan->prefetches,
         .a = operand_of(problem, roles.a, is_wgrad ? call->b : call->a),
         .b = operand_of(problem, roles.b, is_wgrad ? call->a : call->b),
         .out = operand_of(problem, roles.out, call->out),

@@ -8,6 +8,7 @@
 typedef struct ct_winograd_plan {
     ct_winograd_transforms transforms;
     ct_winograd_schedule schedule;
+    bool prefetches; /* tensors, through the queue of fetch.h */
 } ct_winograd_plan;
 
 convtune_status ct_winograd_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);
