@@ -214,7 +214,8 @@ int ct_command_check(const ct_invocation *invocation)
     options.callbacks = &callbacks;
 
     convtune_context *context = NULL;
-    int status = ct_exit_after(convtune_context_create(&options, &context));
+    const convtune_status opened = convtune_context_create(&options, &context);
+    int status = ct_exit_after_opening(options.device, opened, convtune_last_error());
     if (status == CT_EXIT_DONE) {
         status = check_rows(&self, context);
         convtune_context_destroy(context);

@@ -46,7 +46,8 @@ int ct_command_doctor(const ct_invocation *invocation)
     /* What is missing is a finding; only a device that was asked for makes it a failure. */
     if (status == CT_EXIT_DONE && strcmp(options->context.device, "auto") != 0) {
         convtune_context *context = NULL;
-        status = ct_exit_after(convtune_context_create(&options->context, &context));
+        const convtune_status opened = convtune_context_create(&options->context, &context);
+        status = ct_exit_after_opening(options->context.device, opened, convtune_last_error());
         if (context)
             convtune_context_destroy(context);
     }

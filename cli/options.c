@@ -114,7 +114,7 @@ static const char *read_shard(const char *value, void *field, ct_options *option
 #define FIELD(name) offsetof(ct_options, name)
 static const option known_options[] = {
     {"--device", "auto|cpu|cuda[:N]", CT_OPTIONS_DEVICE, NULL, FIELD(context.device),
-     "where to run; auto, the default, says what it chose"},
+     "auto, the default, says what it chose and why"},
     {"--threads", "N", CT_OPTIONS_DEVICE, read_threads, FIELD(context.threads),
      "CPU threads; default $OMP_NUM_THREADS, else all"},
     {"--dtype", "f32|f16|bf16|f64", CT_OPTIONS_PROBLEMS, NULL, FIELD(workload.dtype),
@@ -140,11 +140,11 @@ static const option known_options[] = {
     {"--deterministic", NULL, CT_OPTIONS_CHOICE, NULL, FIELD(plan.deterministic),
      "choose by a fixed rule: the same bits every time"},
     {"--time-limit", "DURATION", CT_OPTIONS_WORKER, read_duration, FIELD(time_limit),
-     "stop measuring after 90s or 10m; estimate the rest"},
+     "measure for only 90s or 10m; estimate the rest"},
     {"--hang-limit", "DURATION", CT_OPTIONS_WORKER, read_hang_limit, FIELD(hang_limit),
      "when a candidate counts as hung; default over 2m"},
     {"--require-measured", NULL, CT_OPTIONS_TUNE, NULL, FIELD(require_measured),
-     "exit 1 unless each row rests on a full measurement"},
+     "exit 1 unless every row is fully measured"},
     {"--report", "FILE.html", CT_OPTIONS_TUNE, NULL, FIELD(report),
      "also write a self-contained page of charts"},
     {"--all", NULL, CT_OPTIONS_CHECK, NULL, FIELD(all),

@@ -67,6 +67,15 @@ int ct_exit_after(convtune_status status)
     return ct_exit_status(status);
 }
 
+int ct_exit_after_opening(const char *device, convtune_status status, const char *cause)
+{
+    if (status == CONVTUNE_DEVICE_UNAVAILABLE && !strstr(cause, device))
+        ct_say("cannot use %s: %s", device, cause);
+    else if (status != CONVTUNE_OK)
+        ct_say("%s", cause);
+    return ct_exit_status(status);
+}
+
 bool ct_flush_output(void)
 {
     static bool failed;

@@ -18,6 +18,9 @@ CT_FORMAT(1) void ct_say_plainly(const char *format, ...);
 int ct_exit_after(convtune_status status);
 int ct_exit_status(convtune_status status);
 
+/* Likewise for making a context, where `cause` need not name the device. */
+int ct_exit_after_opening(const char *device, convtune_status status, const char *cause);
+
 /* Flushes standard output. False from its first failure on, which is said unless the reader has
  * merely gone. */
 bool ct_flush_output(void);

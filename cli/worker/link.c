@@ -15,12 +15,18 @@ static const double idle_seconds = 600;
 static const double cancel_seconds = 0.6;
 static const double exit_seconds = 30;
 
+/* The library warns of each one, and the rows give every reason anyway. */
+enum { SHOWN_FALLBACKS = 3 };
+
 static void take_reply(void *user, const ct_reply *reply)
 {
     ct_link *link = user;
     ct_answer *answer = &link->answer;
     switch (reply->kind) {
-    case CT_REPLY_LOG: ct_say("%s", reply->text); break;
+    case CT_REPLY_LOG:
+        if (!strstr(reply->text, " (fallback: ") || link->fallback_warnings++ < SHOWN_FALLBACKS)
+            ct_say("%s", reply->text);
+        break;
     case CT_REPLY_TRYING:
         CT_COPY_TEXT(link->running, reply->text);
         if (*link->running) {

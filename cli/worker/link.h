@@ -27,6 +27,7 @@ typedef struct ct_link {
     char running[CT_LABEL_BYTES];        /* the candidate at that moment; "" if none */
     char last_tried[CT_LABEL_BYTES];
     bool answered;
+    int64_t fallback_warnings;
 } ct_link;
 
 typedef enum ct_ending {

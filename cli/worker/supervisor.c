@@ -75,9 +75,7 @@ static int open_worker(supervisor *self)
         ct_say("cannot open device %s: the worker %s", request.device, link->message);
         return CT_EXIT_FAILED;
     }
-    if (link->status != CONVTUNE_OK)
-        ct_say("%s", link->message);
-    return ct_exit_status(link->status);
+    return ct_exit_after_opening(request.device, link->status, link->message);
 }
 
 /* Makes sure of a worker. Only a new one can record what ended the last. */

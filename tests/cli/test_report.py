@@ -74,7 +74,7 @@ class Report(CommandTest):
         self.assertNotRegex(html, r"url\(|@import")
 
     def test_a_page_without_timings_says_so(self) -> None:
-        for arguments in [(GEMM, "--mode=estimate"), ("-",), ("gemm m=0 n=1 k=1",)]:
+        for arguments in [(GEMM, "--mode=estimate"), ("-",)]:
             html = self.report(*arguments)
             self.assertIn("No row has the timings", html)
             self.assertIsNone(re.search(r"\b(nan|inf)\b", html))

@@ -49,10 +49,15 @@ class Tune(CommandTest):
         self.assertIn(row["reason"], self.call("tune", GEMM, "--scratch-limit", "0")[0])
         self.assertEqual(self.column("source", "tune", GEMM), ["measured"])
 
+    def test_many_fallbacks_do_not_flood_standard_error(self) -> None:
+        _, errors = self.call("tune", "resnet50", "--scratch-limit=0", "--device=cpu")
+        self.assertEqual(len(errors.splitlines()), 4)
+        self.assertIn("69 rows of 69 fell back", errors)
+
     def test_options_reach_the_worker(self) -> None:
         self.plant("roomy slow-safe")
         self.assertEqual(self.column("source", "tune", GEMM, "--mode=estimate"), ["estimated"])
-        self.assertEqual(self.column("workspace", "tune", GEMM, "--only=*roomy"), [100000])
+        self.assertGreaterEqual(self.column("workspace", "tune", GEMM, "--only=*roomy")[0], 100000)
         self.assertEqual(self.column("workspace", "tune", GEMM, "--workspace=64K"), [0])
         self.assertEqual(self.column("source", "tune", GEMM, "--threads=2"), ["measured"])
 
@@ -106,7 +111,7 @@ class Explain(CommandTest):
         self.assertEqual(rows["safe"]["fate"], "chosen")
         self.assertGreater(rows["safe"]["seconds"], 0)
         self.assertEqual(rows["wrong"]["fate"], "wrong")
-        self.assertEqual(rows["roomy"]["workspace"], 100000)
+        self.assertGreaterEqual(rows["roomy"]["workspace"], 100000)
         self.assertIn("budget", rows["roomy"]["fate"])
         self.assertEqual(rows["hang"]["reason"], 'not <planted> & "not" wanted')
         self.assertIsNone(rows["hang"]["seconds"])

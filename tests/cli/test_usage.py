@@ -81,7 +81,7 @@ class BadUsage(CommandTest):
 
     def test_a_named_device_is_never_swapped(self) -> None:
         for command in ["tune", "check", "explain"]:
-            self.assert_refused("cuda", command, GEMM, "--device", "cuda:99", status=1)
+            self.assert_refused("cuda:99", command, GEMM, "--device", "cuda:99", status=1)
 
 
 class FailingOutput(CommandTest):
