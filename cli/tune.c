@@ -12,7 +12,7 @@
 enum {
     PASSES = CONVTUNE_WGRAD + 1,
     SOURCES = CONVTUNE_FALLBACK + 1,
-    MAX_NOTES = 20, /* distinct reasons under the table */
+    MAX_NOTES = 10, /* distinct reasons under the table */
 };
 
 /* Weighted by count, over the rows that have a time. */
@@ -168,6 +168,8 @@ static void print_summary(tuning *self, double seconds)
     putchar('\n');
     for (int i = 0; i < self->note_count; i++)
         printf("[%d] %s\n", i + 1, self->notes[i]);
+    if (self->note_count == MAX_NOTES)
+        puts("Any further reasons are left out; --json gives them all.");
 }
 
 static int finish(tuning *self, int status, double seconds)

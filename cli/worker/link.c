@@ -23,6 +23,7 @@ static void take_reply(void *user, const ct_reply *reply)
     ct_link *link = user;
     ct_answer *answer = &link->answer;
     switch (reply->kind) {
+    case CT_REPLY_STARTED: link->any_started = true; break;
     case CT_REPLY_LOG:
         if (!strstr(reply->text, " (fallback: ") || link->fallback_warnings++ < SHOWN_FALLBACKS)
             ct_say("%s", reply->text);

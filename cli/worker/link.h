@@ -27,6 +27,8 @@ typedef struct ct_link {
     char running[CT_LABEL_BYTES];        /* the candidate at that moment; "" if none */
     char last_tried[CT_LABEL_BYTES];
     bool answered;
+
+    bool any_started; /* some worker process has got as far as its main() */
     int64_t fallback_warnings;
 } ct_link;
 

@@ -60,8 +60,9 @@ typedef struct ct_judged {
 } ct_judged;
 
 typedef enum ct_reply_kind {
-    CT_REPLY_LOG,    /* text */
-    CT_REPLY_TRYING, /* text: the candidate, or "" between candidates */
+    CT_REPLY_STARTED, /* a worker process's first words */
+    CT_REPLY_LOG,     /* text */
+    CT_REPLY_TRYING,  /* text: the candidate, or "" between candidates */
     CT_REPLY_OPENED,
     CT_REPLY_CHOSEN,
     CT_REPLY_JUDGED,

@@ -28,7 +28,7 @@ static _Noreturn void become_worker(int socket, pid_t supervisor, char **argv)
     if (getppid() == supervisor && dup2(socket, STDIN_FILENO) >= 0 &&
         dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
         execv("/proc/self/exe", argv);
-    _exit(CT_EXEC_FAILED);
+    _exit(CT_EXIT_FAILED);
 }
 
 bool ct_process_start(ct_process *process, char **arguments)

@@ -5,9 +5,6 @@
 
 #include <sys/types.h>
 
-/* The exit status of a worker that could not be executed, as in a shell. */
-enum { CT_EXEC_FAILED = 127 };
-
 typedef struct ct_process {
     pid_t pid; /* 0 if there is none */
     int socket;

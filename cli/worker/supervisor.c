@@ -6,9 +6,9 @@
 #include "cli/progress.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 enum {
     MAX_CULPRITS = 32, /* for one row; then it is planned without measuring */
@@ -37,20 +37,19 @@ typedef struct supervisor {
     bool want_candidates;
 } supervisor;
 
+/* There may be no way to a worker: under a process limit, without /proc, or in an emulator. */
 static ct_ending start_and_open(supervisor *self, const ct_request *request)
 {
     ct_link *link = &self->link;
-    const bool first = !*link->answer.opened.device;
     const char *obstacle = "the executable cannot be run again";
     if (ct_process_start(&link->process, self->invocation->arguments)) {
         const ct_ending ending = ct_link_ask(link, request);
-        if (!first || ending != CT_CRASHED ||
-            link->process.wait_status != W_EXITCODE(CT_EXEC_FAILED, 0))
+        if (link->any_started || ending != CT_CRASHED)
             return ending;
     } else {
         obstacle = strerror(errno);
     }
-    if (!first) {
+    if (link->any_started) {
         snprintf(link->message, sizeof link->message, "could not start: %s", obstacle);
         return CT_KILLED;
     }
@@ -265,7 +264,7 @@ int ct_supervise(const ct_invocation *invocation, const ct_rows *rows,
     free(self.culprits);
     if (status != CT_EXIT_INTERRUPTED)
         return status;
-    ct_say("interrupted after %lld of %s; the cache keeps what was measured",
-           (long long)self.link.rows_done, ct_show_count(rows->length, "row").text);
+    ct_say("interrupted after %" PRId64 " of %s; the cache keeps what was measured",
+           self.link.rows_done, ct_show_count(rows->length, "row").text);
     return ct_interrupt_status();
 }

@@ -160,6 +160,7 @@ int ct_worker_main(int argc, char **argv)
     ct_interrupt_defer();
 
     ct_worker worker = {.options = &options, .supervised = true, .reply = send_reply};
+    reply_text(&worker, CT_REPLY_STARTED, CONVTUNE_OK, "");
     ct_request request;
     ssize_t received = 0;
     while ((received = TEMP_FAILURE_RETRY(recv(STDIN_FILENO, &request, sizeof request, 0))) ==

@@ -1,6 +1,7 @@
 """Tuning outlives candidates that really crash or hang, and leaves no process behind."""
 
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -85,6 +86,16 @@ class Worker(CommandTest):
         output, errors = self.call("tune", GEMM, "--json")
         self.assertEqual(len(parse_rows(output)), 1)
         self.assertIn("a word from the vendor", errors)
+
+    def test_without_a_worker_nothing_experimental_runs(self) -> None:
+        # Started through the dynamic loader, the command's /proc/self/exe is that loader.
+        self.plant("segv")
+        command = self.command
+        self.command = re.findall(r"/\S*/ld-\S+", Path("/proc/self/maps").read_text())[0]
+        output, errors = self.call(command, "tune", GEMM, "--json")
+        self.assertIn("no worker process", errors)
+        self.assertEqual([row["algorithm"] for row in parse_rows(output)], ["cpu.safe"])
+        self.assertEqual(self.arrivals(), [])
 
     def test_being_stopped_is_no_hang(self) -> None:
         self.plant("gated")
