@@ -268,7 +268,7 @@ static void plan_boxes(col2im_plan *plan)
     plan->margin = reach * pixel_bytes;
 }
 
-static bool plan_strips(col2im_plan *plan, const ct_cpu_device *cpu, ct_error *why)
+static void plan_strips(col2im_plan *plan, const ct_cpu_device *cpu)
 {
     ct_tiling *strips = &plan->strips;
     ct_view view = plan->boxes.view;
@@ -281,15 +281,13 @@ static bool plan_strips(col2im_plan *plan, const ct_cpu_device *cpu, ct_error *w
         view.size[CT_VIEW_TAP + d] = 1;
         view.window[d] = (ct_window){view.window[d].input, .stride = 1, .dilation = 1, .spread = 1};
     }
-    if (!ct_tiling_start(strips, &view, cpu, why))
-        return false;
+    ct_tiling_start(strips, &view, cpu);
     strips->stages_source = !ct_source_suits_rows(&view);
     const int64_t pixels = ct_max(PATCHES_FLOATS / plan->patch_pitch, 8 * CT_TILE_ROWS);
     ct_tiling_cut_box(strips, CT_VIEW_PIXEL, ct_min(pixels, 32 * CT_TILE_ROWS));
     ct_tiling_update(strips);
     plan->patches_bytes =
         ct_round_up(ct_volume(strips->block, CT_VIEW_PIXEL) * plan->patch_pitch * 4, 64);
-    return true;
 }
 
 static ct_cpu_work work_of(const col2im_plan *plan, const ct_problem *problem)
@@ -313,12 +311,11 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     col2im_plan *plan = kernel->state;
     const ct_cpu_device *cpu = ct_cpu(kernel->device);
     ct_view view;
-    if (!ct_view_of(kernel->problem, &view, error) || !suits(&view, error) ||
-        !ct_tiling_start(&plan->boxes, &view, cpu, error))
+    if (!ct_view_of(kernel->problem, &view, error) || !suits(&view, error))
         return CONVTUNE_UNSUPPORTED;
+    ct_tiling_start(&plan->boxes, &view, cpu);
     plan_boxes(plan);
-    if (!plan_strips(plan, cpu, error))
-        return CONVTUNE_UNSUPPORTED;
+    plan_strips(plan, cpu);
     const ct_cpu_work work = work_of(plan, kernel->problem);
     const int64_t filter_rows = ct_saturating_mul(
         view.size[CT_VIEW_GROUP], view.size[CT_VIEW_TAP + DEPTH] * view.size[CT_VIEW_CHANNEL]);

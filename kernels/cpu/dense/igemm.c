@@ -253,8 +253,17 @@ static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
     }
     if (plan->use == FILTER_STREAMED)
         return (block_limits){32, 128 << 10, l2 / 2, l2};
-    return (block_limits){ct_min(l2 >> 10, CT_MAX_CHAIN), (l2 / 2048) << 10, box_bytes,
-                          (l2 / 1024) << 10};
+    /* A narrow filter leaves room for more terms. With few pixels, most time goes on reading the
+     * filter, which is faster in long runs. */
+    const ct_view *view = &tiling->view;
+    const bool reads_rows =
+        ct_volume(view->size, CT_VIEW_PIXEL) <= 256 &&
+        view->filter.stride[CT_VIEW_COLUMN] == ct_dtype_bytes(view->filter.dtype);
+    const int64_t filter_bytes = (l2 / 2048) << 10;
+    const int64_t columns =
+        ct_min(view->size[CT_VIEW_COLUMN], reads_rows ? 8 : 4 * tiling->routines->tile_columns);
+    return (block_limits){ct_min(filter_bytes / 4 / columns, CT_MAX_CHAIN), filter_bytes, box_bytes,
+                          l2};
 }
 
 static int64_t box_bytes(const ct_tiling *tiling)
@@ -349,14 +358,25 @@ static bool choose_places(igemm_plan *plan, ct_error *why)
     if (plan->use == FILTER_STREAMED &&
         !(ct_operand_is_vectors(view, &view->filter) && pixels <= 64))
         return ct_decline(why, "it is for few rows, and an f32 filter with neighbouring columns");
-    if (plan->use == FILTER_SHARED && !view->filter.is_b)
-        return ct_decline(why, "only b is packed ahead");
     return true;
 }
 
-static const char *const variants[] = {CT_DENSE_VARIANTS("private"), CT_DENSE_VARIANTS("shared"),
-                                       CT_DENSE_VARIANTS("stack"), CT_DENSE_VARIANTS("stream"),
+/* Only b is packed ahead, so the shared filter does not swap, and only f32 is streamed. */
+static const char *const variants[] = {CT_DENSE_VARIANTS("private"),
+                                       CT_DENSE_VARIANTS("stack"),
+                                       "shared",
+                                       "shared-bf16",
+                                       "stream",
+                                       "stream-swap",
                                        NULL};
+
+static filter_use use_of(const ct_kernel *kernel)
+{
+    return ct_variant_has(kernel, "private")  ? FILTER_PRIVATE
+           : ct_variant_has(kernel, "stack")  ? FILTER_STACK
+           : ct_variant_has(kernel, "shared") ? FILTER_SHARED
+                                              : FILTER_STREAMED;
+}
 
 static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 {
@@ -364,7 +384,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     ct_tiling *tiling = &plan->tiling;
     const ct_cpu_device *cpu = ct_cpu(kernel->device);
     ct_view view;
-    plan->use = (filter_use)ct_variant_kind(kernel);
+    plan->use = use_of(kernel);
     if (!ct_view_of(kernel->problem, &view, error) ||
         !ct_variant_start(kernel, view, tiling, error) || !choose_places(plan, error))
         return CONVTUNE_UNSUPPORTED;

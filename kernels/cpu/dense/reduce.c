@@ -330,7 +330,9 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 {
     reduce_plan *plan = kernel->state;
     ct_tiling *tiling = &plan->tiling;
-    const split_rule rule = (split_rule)ct_variant_kind(kernel);
+    const split_rule rule = ct_variant_has(kernel, "fixed")   ? SPLIT_FIXED
+                            : ct_variant_has(kernel, "stack") ? SPLIT_NEVER
+                                                              : SPLIT_THREADS;
     const int64_t l2 = ct_cpu(kernel->device)->l2_bytes;
     ct_view view;
     if (!ct_view_of(kernel->problem, &view, error) || !ct_view_as_reduction(&view, error) ||
@@ -341,6 +343,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     if (!(rule == SPLIT_NEVER ? fit_on_stack(tiling, error) : fit_blocks(tiling, limits, error)))
         return CONVTUNE_UNSUPPORTED;
     const int64_t splits = count_splits(tiling, rule, kernel->threads);
+    if (rule == SPLIT_THREADS && splits == count_splits(tiling, SPLIT_FIXED, 1))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "it would split as the fixed rule does");
     plan->schedule = (ct_schedule){.splits = splits};
     ct_schedule_tiling(tiling, kernel, &plan->schedule);
 

@@ -3,13 +3,9 @@
 
 enum { WORD_BYTES = 4, LINE_WORDS = 16 };
 
-bool ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device *cpu,
-                     ct_error *why)
+void ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device *cpu)
 {
     const ct_dense_routines *routines = CT_ISA_SELECT(ct_dense, cpu->isa);
-    if (view->paired_axis >= 0 &&
-        !(routines->pair_tiles && (cpu->has_bf16 || cpu->isa == CT_ISA_GENERIC_WIDE)))
-        return ct_decline(why, "it needs AVX-512 BF16");
     const int64_t columns = view->size[CT_VIEW_COLUMN];
     const int64_t panels = ct_ceil_div(columns, routines->tile_columns);
     *tiling = (ct_tiling){
@@ -23,7 +19,6 @@ bool ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device
     };
     memcpy(tiling->block, view->size, sizeof tiling->block);
     tiling->block[CT_VIEW_GROUP] = 1;
-    return true;
 }
 
 void ct_tiling_cut(ct_tiling *tiling, int axis, int64_t most, int64_t unit)

@@ -44,9 +44,8 @@ typedef struct ct_tiling {
     int64_t scratch_bytes;
 } ct_tiling;
 
-/* Starts with one block for each group. False if the view is paired and this CPU cannot do that. */
-bool ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device *cpu,
-                     ct_error *why);
+/* Starts with one block for each group. */
+void ct_tiling_start(ct_tiling *tiling, const ct_view *view, const ct_cpu_device *cpu);
 
 /* Cuts one axis into even blocks of at most `most`, in multiples of `unit` where that allows. */
 void ct_tiling_cut(ct_tiling *tiling, int axis, int64_t most, int64_t unit);

@@ -26,17 +26,35 @@ static bool swap_may_win(const ct_view *plain, const ct_view *swapped)
            ct_volume(plain->size, rows) < plain->size[CT_VIEW_COLUMN];
 }
 
+static bool pair(const ct_kernel *kernel, ct_view *view, ct_error *why)
+{
+    const ct_cpu_device *cpu = ct_cpu(kernel->device);
+    if (!ct_view_pair(view, why))
+        return false;
+    if (!cpu->has_bf16 && cpu->isa != CT_ISA_GENERIC_WIDE)
+        return ct_decline(why, "it needs AVX-512 BF16");
+    if (kernel->problem->math == CONVTUNE_MATH_STRICT)
+        return ct_decline(why, "math=strict: the bf16 instruction takes subnormals for zero");
+    return true;
+}
+
 bool ct_variant_start(const ct_kernel *kernel, ct_view view, ct_tiling *tiling, ct_error *why)
 {
-    const bool swaps = kernel->variant_index & 1, pairs = kernel->variant_index & 2;
-    const ct_view plain = view;
-    if (swaps && !ct_view_swap(&view, why))
+    if (ct_variant_has(kernel, "-swap")) {
+        const ct_view plain = view;
+        if (!ct_view_swap(&view, why))
+            return false;
+        if (!swap_may_win(&plain, &view))
+            return ct_decline(why, "swapping the inputs would gain nothing");
+    }
+    ct_view paired = view;
+    const bool can_pair = pair(kernel, &paired, why), pairs = ct_variant_has(kernel, "-bf16");
+    if (pairs && !can_pair)
         return false;
-    if (swaps && !swap_may_win(&plain, &view))
-        return ct_decline(why, "swapping the inputs would gain nothing");
-    if (pairs && !ct_view_pair(&view, why))
-        return false;
-    return ct_tiling_start(tiling, &view, ct_cpu(kernel->device), why);
+    if (!pairs && can_pair && paired.size[paired.paired_axis] >= 4)
+        return ct_decline(why, "its -bf16 form does the same in half the steps");
+    ct_tiling_start(tiling, pairs ? &paired : &view, ct_cpu(kernel->device));
+    return true;
 }
 
 bool ct_is_dense(const ct_problem *problem, ct_error *why)

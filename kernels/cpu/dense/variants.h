@@ -6,8 +6,10 @@
 /* As it is, with the inputs' roles swapped, on the bf16 instruction, and both. */
 #define CT_DENSE_VARIANTS(kind) kind, kind "-swap", kind "-bf16", kind "-swap-bf16"
 
-/* The kind's place in the algorithm's list. */
-static inline int ct_variant_kind(const ct_kernel *kernel) { return kernel->variant_index / 4; }
+static inline bool ct_variant_has(const ct_kernel *kernel, const char *word)
+{
+    return strstr(kernel->variant, word) != NULL;
+}
 
 /* Puts the view in the kernel's form and starts a tiling of it. It declines a form that another
  * is sure to beat, which keeps tuning short. */
