@@ -6,6 +6,8 @@
 #include "kernels/cuda/module.h"
 #include "kernels/cuda/params.h"
 
+enum { CT_CUDA_SAFE_KERNELS = 4 };
+
 /* Nominal peaks of the whole device, worked out from its attributes. For estimates only. */
 typedef struct ct_cuda_rates {
     double f32_flops, f64_flops;
@@ -25,7 +27,8 @@ typedef struct ct_cuda_device {
     int shared_per_sm;
     int l2_bytes;
     ct_cuda_rates rates;
-    struct ct_cuda_resources *resources; /* loaded modules and attachments */
+    CUfunction known_good[CT_CUDA_SAFE_KERNELS]; /* loaded as the device opens */
+    struct ct_cuda_resources *resources;         /* loaded modules and attachments */
 } ct_cuda_device;
 
 extern const ct_device_kind ct_cuda_kind;

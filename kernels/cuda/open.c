@@ -84,6 +84,7 @@ static bool load_known_good(ct_cuda_device *device, ct_cuda_obstacle *obstacle)
     for (int i = 0; i < CT_CUDA_SAFE_KERNELS && result == CUDA_SUCCESS; i++) {
         ct_cuda_function function = ct_cuda_safe_function(i);
         result = ct_cuda_load_function(device, &function);
+        device->known_good[i] = function.handle;
     }
     ct_device_leave(&device->base);
     return result == CUDA_SUCCESS || explain(device, result, obstacle);

@@ -130,6 +130,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     safe_state *const state = kernel->state;
     ct_safe_params *const params = &state->params;
     state->function = ct_cuda_safe_function(choose_kernel(problem));
+    state->function.handle = device->known_good[choose_kernel(problem)];
     params->a_dtype = ct_problem_a(problem)->dtype;
     params->b_dtype = ct_problem_b(problem)->dtype;
     describe_sum(problem, params);
@@ -150,12 +151,6 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
                                 fmax(ct_problem_flops(problem) / rate, latency) +
                                 200 * (double)params->elements / device->rates.f32_flops;
     return CONVTUNE_OK;
-}
-
-static convtune_status load(ct_kernel *kernel, ct_error *error)
-{
-    safe_state *const state = kernel->state;
-    return ct_cuda_load(ct_cuda(kernel->device), &state->function, error);
 }
 
 static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
@@ -180,6 +175,5 @@ const ct_algorithm ct_cuda_safe = {
     .traits = CT_KNOWN_GOOD | CT_DETERMINISTIC,
     .state_bytes = sizeof(safe_state),
     .prepare = prepare,
-    .load = load,
     .run = run,
 };

@@ -3,6 +3,5 @@
 
 #include "kernels/cuda/device.h"
 
-enum { CT_CUDA_SAFE_KERNELS = 4 };
-
+/* `index` is below CT_CUDA_SAFE_KERNELS. The function has no handle yet. */
 ct_cuda_function ct_cuda_safe_function(int index);

@@ -1,0 +1,210 @@
+/* cuda.simt: chooses the kernel and the split of the sum for a tile, and launches them. */
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/simt/product.h"
+
+#include <math.h>
+#include <stdio.h>
+
+extern const ct_cuda_module ct_cuda_module_simt;
+
+enum {
+    MAX_PRODUCTS = 64,
+    LEAST_SPLIT_TERMS = 128,
+    /* The longest sums whose worst rounding error stays within each type's accuracy bound. */
+    F32_TERMS = 1536,
+    TWO_LEVEL_TERMS = 512 * CT_SIMT_RUN_TERMS,
+    HALF_TERMS = 32768,
+};
+
+typedef struct simt_tile {
+    int rows, columns, thread_rows, thread_columns, blocks_per_sm, two_level_blocks_per_sm;
+} simt_tile;
+
+#define TILE(...) {__VA_ARGS__},
+static const simt_tile tiles[] = {CT_SIMT_TILES(TILE)};
+
+/* Each tile as it is, and with its sums split further to fill the device. */
+#define NAMES(rows, columns, ...) #rows "x" #columns, #rows "x" #columns "-split",
+static const char *const variants[] = {CT_SIMT_TILES(NAMES) NULL};
+
+typedef struct simt_state {
+    const simt_tile *tile;
+    bool fills_device;
+    ct_cuda_function multiply, reduce;
+} simt_state;
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    if (ct_problem_needs_f64(problem))
+        return ct_decline(why, "it sums in f32, and this problem has f64");
+    if (ct_problem_a(problem)->dtype != ct_problem_b(problem)->dtype)
+        return ct_decline(why, "its two inputs must have the same type");
+    if (ct_simt_product_count(problem) > MAX_PRODUCTS)
+        return ct_decline(why, "the strides of a data gradient may multiply to %d at most",
+                          MAX_PRODUCTS);
+    return ct_cuda_fits_32_bits(problem, why) &&
+           ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_simt, why);
+}
+
+static int64_t tile_count(const ct_simt_params *params)
+{
+    return (int64_t)params->m_tiles.divisor * params->n_tiles.divisor * params->groups;
+}
+
+static int64_t output_count(const ct_simt_params *params)
+{
+    return (int64_t)params->groups * params->m.count * params->n.divisor;
+}
+
+static int64_t least_splits(const ct_problem *problem, int64_t terms)
+{
+    const bool is_f32 = ct_problem_a(problem)->dtype == CONVTUNE_F32;
+    return ct_max(ct_ceil_div(terms, is_f32 ? TWO_LEVEL_TERMS : HALF_TERMS), 1);
+}
+
+static ct_simt_params tiled_product(const ct_kernel *kernel, int64_t number)
+{
+    const simt_state *const state = kernel->state;
+    ct_simt_params params = ct_simt_product(kernel->problem, number);
+    params.m_tiles = ct_make_divisor(ct_ceil_div(params.m.count, state->tile->rows));
+    params.n_tiles = ct_make_divisor(ct_ceil_div(params.n.divisor, state->tile->columns));
+
+    const int64_t terms = ct_max(params.k.count, 1);
+    int64_t splits = least_splits(kernel->problem, terms);
+    if (state->fills_device) {
+        const int64_t room = 2 * ct_cuda(kernel->device)->sm_count * state->tile->blocks_per_sm;
+        splits = ct_max(splits, ct_min(room / tile_count(&params), terms / LEAST_SPLIT_TERMS));
+    }
+    params.split_terms = (int)ct_round_up(ct_ceil_div(terms, splits), CT_SIMT_STEP);
+    params.splits = (int)ct_ceil_div(terms, params.split_terms);
+    return params;
+}
+
+static int64_t partial_bytes(const ct_simt_params *params)
+{
+    const int64_t rows = params->splits > 1 ? (int64_t)params->groups * params->m.count : 0;
+    return params->splits * rows * ct_round_up(params->n.divisor, 4) * (int64_t)sizeof(float);
+}
+
+static double estimate(const ct_kernel *kernel, const ct_simt_params *params)
+{
+    const ct_cuda_device *const device = ct_cuda(kernel->device);
+    const simt_tile *const tile = ((const simt_state *)kernel->state)->tile;
+    /* In instructions of one thread: each loaded element costs several, and so does each output. */
+    const double for_each_term = tile->rows * tile->columns * (1.0 + 1.0 / tile->thread_columns) +
+                                 tile->rows * (params->a_walk.is_vector ? 8 : 18) +
+                                 tile->columns * (params->b_walk.is_vector ? 6 : 12);
+    const double for_each_block =
+        for_each_term * (params->split_terms + CT_SIMT_STEP) + 20.0 * tile->rows * tile->columns;
+    const int64_t blocks_on_sm = ct_ceil_div(tile_count(params) * params->splits, device->sm_count);
+    const double issuing =
+        (double)blocks_on_sm * for_each_block * device->sm_count / (device->rates.f32_flops / 2);
+    const double waiting = 4e-7 * params->split_terms / CT_SIMT_STEP *
+                           (double)ct_ceil_div(blocks_on_sm, tile->blocks_per_sm);
+    const double moving = (2 * (double)partial_bytes(params) + 4 * (double)output_count(params)) /
+                          device->rates.memory_bytes;
+    return device->rates.launch_seconds * (params->splits > 1 ? 2 : 1) + fmax(issuing, waiting) +
+           moving;
+}
+
+static void name_functions(const ct_problem *problem, int64_t longest_sum, simt_state *state)
+{
+    const simt_tile *const tile = state->tile;
+    const convtune_dtype dtype = ct_problem_a(problem)->dtype;
+    const char *type = dtype == CONVTUNE_F16 ? "f16" : "bf16";
+    if (dtype == CONVTUNE_F32)
+        type = longest_sum > F32_TERMS ? "f32_long" : "f32";
+    state->multiply = (ct_cuda_function){
+        .module = &ct_cuda_module_simt,
+        .threads = tile->rows / tile->thread_rows * (tile->columns / tile->thread_columns),
+        .shared_bytes = CT_SIMT_SHARED_BYTES(tile->rows, tile->columns),
+    };
+    snprintf(state->multiply.name, sizeof state->multiply.name, "ct_simt_%s_%dx%d", type,
+             tile->rows, tile->columns);
+    state->reduce = (ct_cuda_function){.module = &ct_cuda_module_simt,
+                                       .name = "ct_simt_reduce",
+                                       .threads = CT_SIMT_REDUCE_THREADS};
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    simt_state *const state = kernel->state;
+    const simt_tile *const tile = state->tile = &tiles[kernel->variant_index / 2];
+    state->fills_device = kernel->variant_index % 2;
+    bool splits_further = false;
+    int64_t longest_sum = 0;
+    double done = 0, needed = 0;
+    for (int64_t number = 0; number < ct_simt_product_count(kernel->problem); number++) {
+        const ct_simt_params params = tiled_product(kernel, number);
+        const int64_t terms = ct_max(params.k.count, 1);
+        splits_further |= params.splits > least_splits(kernel->problem, terms);
+        longest_sum = ct_max(longest_sum, params.split_terms);
+        done += (double)tile_count(&params) * tile->rows * tile->columns * params.splits *
+                params.split_terms;
+        needed += (double)output_count(&params) * (double)terms;
+        kernel->workspace_bytes = ct_max(kernel->workspace_bytes, partial_bytes(&params));
+        kernel->estimated_seconds += estimate(kernel, &params);
+    }
+    if (state->fills_device && !splits_further)
+        return ct_fail(error, CONVTUNE_UNSUPPORTED,
+                       "its tiles fill the device already, or its sums are too short to split");
+    kernel->waste = done / needed;
+    name_functions(kernel->problem, longest_sum, state);
+    return CONVTUNE_OK;
+}
+
+static convtune_status load(ct_kernel *kernel, ct_error *error)
+{
+    simt_state *const state = kernel->state;
+    CT_TRY(ct_cuda_load(ct_cuda(kernel->device), &state->multiply, error));
+    return kernel->workspace_bytes ? ct_cuda_load(ct_cuda(kernel->device), &state->reduce, error)
+                                   : CONVTUNE_OK;
+}
+
+static convtune_status run_product(const ct_kernel *kernel, const ct_call *call, int64_t number,
+                                   ct_error *error)
+{
+    const simt_state *const state = kernel->state;
+    const ct_cuda_device *const device = ct_cuda(kernel->device);
+    ct_simt_params params = tiled_product(kernel, number);
+    params.a = call->a;
+    params.b = call->b;
+    params.epilogue = ct_cuda_make_epilogue(kernel->problem, call);
+    params.partials = params.splits > 1 ? call->workspace : NULL;
+    const uintptr_t vector_bytes = 4 * ct_dtype_bytes(ct_problem_a(kernel->problem)->dtype);
+    params.a_walk.is_vector &= (uintptr_t)call->a % vector_bytes == 0;
+    params.b_walk.is_vector &= (uintptr_t)call->b % vector_bytes == 0;
+    params.out_walk.is_vector &= (uintptr_t)call->out % vector_bytes == 0;
+
+    const ct_cuda_grid grid = {.x = tile_count(&params), .y = params.splits};
+    CT_TRY(ct_cuda_launch(device, &state->multiply, grid, &params, call->stream, error));
+    if (!params.partials)
+        return CONVTUNE_OK;
+    const ct_cuda_grid elements = {.x = ct_ceil_div(output_count(&params), CT_SIMT_REDUCE_THREADS)};
+    return ct_cuda_launch(device, &state->reduce, elements, &params, call->stream, error);
+}
+
+static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    for (int64_t number = 0; number < ct_simt_product_count(kernel->problem); number++) {
+        const convtune_status status = run_product(kernel, call, number, error);
+        if (status != CONVTUNE_OK) {
+            error->output_intact &= number == 0;
+            return status;
+        }
+    }
+    return CONVTUNE_OK;
+}
+
+const ct_algorithm ct_cuda_simt = {
+    .name = "cuda.simt",
+    .version = 1,
+    .device_kind = "cuda",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(simt_state),
+    .applies = applies,
+    .variants = variants,
+    .prepare = prepare,
+    .load = load,
+    .run = run,
+};
