@@ -12,9 +12,9 @@ static const double transform_pass = 2.3, copy = 14, transposition = 10, store_w
 
 /* These are in the time that one line takes to come from the third-level cache. Products prefetch,
  * so their misses cost less than a transform's. */
-static const double transform_past_l2 = 0.25, transform_past_l3 = 1.8, sharing = 0.5;
+static const double transform_past_l2 = 0.25, transform_past_l3 = 1.6, sharing = 0.5;
 static const double product_past_l2 = 0.01, product_past_l3 = 0.05, tensor_line = 0.6;
-static const double stream_past_l2 = 0.15, stream_past_l3 = 0.7;
+static const double stream_past_l2 = 0.08, stream_past_l3 = 0.6;
 
 static double lines_of(int64_t floats) { return (double)ct_ceil_div(floats, CT_WINOGRAD_LANES); }
 
@@ -115,7 +115,8 @@ double ct_winograd_seconds(const ct_cpu_device *cpu, const ct_winograd_tiling *t
     const double kept = a_read + b_read - streamed + work->sums.lines * s->chunks;
     const double shared_bytes = s->workspace_bytes - s->workers * s->worker_bytes;
     const double past_l2 = missed(s->worker_bytes, 0.75 * cpu->l2_bytes);
-    const double past_l3 = missed(s->workspace_bytes, 0.375 * cpu->l3_bytes);
+    /* Other cores and the tensors compete for the third level, so it starts to miss early. */
+    const double past_l3 = 1 - exp(-(double)s->workspace_bytes / cpu->l3_bytes);
     const double moving =
         (transform_past_l2 * past_l2 + transform_past_l3 * past_l3) * (a + b + sums) +
         (product_past_l2 * past_l2 + product_past_l3 * past_l3) * kept +

@@ -70,31 +70,25 @@ typedef void ct_winograd_copy_fn(ct_winograd_box *box, const ct_winograd_copy *c
 CT_ISA_DECLARE(ct_winograd_copy_fn, ct_winograd_gather);
 CT_ISA_DECLARE(ct_winograd_copy_fn, ct_winograd_scatter);
 
-/* ---- multiply.c: the products at one point --------------------------------------------------- */
+/* ---- multiply.c: the products at all points -------------------------------------------------- */
 
-enum {
-    CT_WINOGRAD_TERMS = 64, /* the longest running sum in registers */
-    CT_WINOGRAD_STREAMS = 3,
-};
-
-/* Consecutive cache lines that the next product needs. */
-typedef struct ct_winograd_ahead {
-    uintptr_t address;
-    int64_t lines;
-} ct_winograd_ahead;
+/* The longest running sum in registers. Longer ones would rule out the largest tiles. */
+enum { CT_WINOGRAD_TERMS = 64 };
 
 typedef struct ct_winograd_queue ct_winograd_queue;
 
-/* sums[rows][columns] = a[rows][depth] b[depth][columns], with b and sums packed. */
+/* sums[point][rows][columns] = a[point][rows][depth] b[point][depth][columns] */
 typedef struct ct_winograd_product {
     const float *a, *b;
     float *sums;
     int64_t rows, columns, depth;
-    int64_t a_row_stride, a_depth_stride;
+    int64_t a_row_stride, a_depth_stride; /* the rows of b and sums are packed */
+    int64_t a_point_stride, b_point_stride, sums_point_stride;
+    /* On each axis. At the points beyond those needed, b is zero. */
+    int points[CT_SPATIAL], needed[CT_SPATIAL];
     bool accumulate;
-    ct_winograd_ahead ahead[CT_WINOGRAD_STREAMS];
-    ct_winograd_queue *queue;
-    int64_t queue_lines; /* to fetch from it meanwhile */
+    bool b_is_far;            /* rather than just written by this thread */
+    ct_winograd_queue *queue; /* to prefetch meanwhile */
 } ct_winograd_product;
 
 typedef void ct_winograd_multiply_fn(const ct_winograd_product *product);

@@ -196,49 +196,6 @@ static convtune_status transform_b(const ct_kernel *kernel, const ct_call *call,
 
 /* ---- Tasks ----------------------------------------------------------------------------------- */
 
-static ct_winograd_ahead after(const float *matrix, int64_t floats, bool is_far)
-{
-    return (ct_winograd_ahead){(uintptr_t)(matrix + floats),
-                               is_far ? floats / CT_WINOGRAD_LANES - 1 : 0};
-}
-
-static void multiply_blocks(const run_job *job, const ct_winograd_block *a,
-                            const ct_winograd_block *b, const ct_winograd_block *sums,
-                            bool accumulate, ct_winograd_queue *queue)
-{
-    const ct_winograd_axis *axis = job->tiling->axis;
-    ct_winograd_product product = {
-        .a = a->data,
-        .b = b->data,
-        .sums = sums->data,
-        .rows = sums->items,
-        .columns = b->item_stride,
-        .depth = b->items,
-        .a_row_stride = job->is_wgrad ? 1 : a->item_stride,
-        .a_depth_stride = job->is_wgrad ? a->item_stride : 1,
-        .accumulate = accumulate,
-        .queue = queue,
-    };
-    int needed[CT_SPATIAL];
-    for (int d = 0; d < CT_SPATIAL; d++)
-        needed[d] = axis[d].points - (b->part.taps[d] < axis[d].taps);
-    product.queue_lines = ct_ceil_div(queue->lines, needed[0] * needed[1] * needed[2]);
-    for (int d = 0; d < axis[0].points; d++)
-        for (int h = 0; h < axis[1].points; h++)
-            for (int w = 0; w < axis[2].points; w++) {
-                product.ahead[0] = after(product.b, b->point_stride, job->shared_b);
-                product.ahead[1] = after(product.a, a->point_stride, true);
-                product.ahead[2] = after(product.sums, sums->point_stride, true);
-                if (d < needed[0] && h < needed[1] && w < needed[2])
-                    job->multiply(&product);
-                else if (!accumulate)
-                    memset(product.sums, 0, (size_t)sums->point_stride * sizeof(float));
-                product.a += a->point_stride;
-                product.b += b->point_stride;
-                product.sums += sums->point_stride;
-            }
-}
-
 /* One chunk of one panel. A task takes its panels in turn, for each chunk. */
 typedef struct task_step {
     ct_winograd_block a, b, sums;
@@ -284,6 +241,33 @@ static task_step step_at(const run_job *job, int64_t task, int64_t index, int wo
     return step;
 }
 
+static void multiply(const run_job *job, const task_step *step, ct_winograd_queue *queue)
+{
+    const ct_winograd_block *a = &step->a, *b = &step->b;
+    ct_winograd_product product = {
+        .a = a->data,
+        .b = b->data,
+        .sums = step->sums.data,
+        .rows = step->sums.items,
+        .columns = b->item_stride,
+        .depth = b->items,
+        .a_row_stride = job->is_wgrad ? 1 : a->item_stride,
+        .a_depth_stride = job->is_wgrad ? a->item_stride : 1,
+        .a_point_stride = a->point_stride,
+        .b_point_stride = b->point_stride,
+        .sums_point_stride = step->sums.point_stride,
+        .accumulate = step->accumulates,
+        .b_is_far = job->shared_b,
+        .queue = queue,
+    };
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        const ct_winograd_axis *axis = &job->tiling->axis[d];
+        product.points[d] = axis->points;
+        product.needed[d] = axis->points - (b->part.taps[d] < axis->taps);
+    }
+    job->multiply(&product);
+}
+
 static void announce(const run_job *job, const task_step *step, const task_step *next,
                      ct_winograd_strip *strip)
 {
@@ -307,7 +291,7 @@ static void run_step(const run_job *job, const task_step *step, const task_step 
         ct_winograd_queue_clear(&strip->queue);
         if (job->prefetches)
             announce(job, step, next, strip);
-        multiply_blocks(job, &step->a, &step->b, &step->sums, step->accumulates, &strip->queue);
+        multiply(job, step, &strip->queue);
     }
     if (step->stores)
         ct_winograd_store(transforms, &step->out, &step->sums, strip);
