@@ -86,12 +86,14 @@ static void release(ct_device *base, void *memory)
         ct_cuda(base)->driver->cuMemFree(address_of(memory));
 }
 
+/* A lost device claims to have plenty, so that an allocation is tried and names the true cause. */
 static int64_t free_memory(ct_device *base)
 {
     size_t free_bytes = 0, total = 0;
-    return ct_cuda(base)->driver->cuMemGetInfo(&free_bytes, &total) == CUDA_SUCCESS
-               ? (int64_t)free_bytes
-               : 0;
+    const CUresult result = ct_cuda(base)->driver->cuMemGetInfo(&free_bytes, &total);
+    if (ct_cuda_is_sticky(result))
+        return CT_MAX_EXTENT;
+    return result == CUDA_SUCCESS ? (int64_t)free_bytes : 0;
 }
 
 convtune_status ct_cuda_check_alive(const ct_cuda_device *device, ct_error *error)

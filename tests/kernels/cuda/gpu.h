@@ -1,0 +1,23 @@
+/* Starts tests on a fresh emulated GPU, with no vendor library. */
+#pragma once
+
+#include "tests/emulator/control.h"
+#include "tests/support/support.h"
+
+/* Resets the emulator. `settings` holds its variables without their prefix: "ARCH=75 MEMORY=0". */
+void gpu_reset(const char *settings);
+
+/* Whether this build has code for the emulated architecture. */
+bool gpu_is_built_for(int architecture);
+
+/* gpu_reset(), then a context on cuda:0 with an empty cache. */
+convtune_context *gpu_start(const char *settings);
+
+/* Destroys the context, and asserts that no allocation or handle is left and nothing faulted. */
+void gpu_finish(convtune_context *context);
+
+/* Makes the primary context current, as a framework would, and returns a new stream. */
+CUstream gpu_begin_host(unsigned stream_flags);
+void gpu_end_host(CUstream stream);
+
+#define assert_cuda(call) assert_int_equal(call, CUDA_SUCCESS)
