@@ -1,0 +1,3 @@
+foreach(name dtype free_memory notation problem reference)
+  convtune_add_test(${name} test_${name}.c LABELS quick)
+endforeach()

@@ -1,6 +1,7 @@
 /* Scratch folders, contexts, problems and checks for the tests. */
 #include "tests/support/support.h"
 
+#include "autotune/cache/files.h"
 #include "autotune/verify/data.h"
 #include "core/notation.h"
 
@@ -50,6 +51,19 @@ const char *test_folder(void)
     snprintf(folder, sizeof folders[0], "%s/XXXXXX", root);
     assert_non_null(mkdtemp(folder));
     return folder;
+}
+
+const char *test_write_file(const char *folder, const char *name, const char *text)
+{
+    static ct_path path;
+    ct_path_set(&path, "%s/%s", folder, name);
+    char *last_slash = strrchr(path.text, '/');
+    *last_slash = '\0';
+    assert_int_equal(ct_make_folders(path.text), 0);
+    *last_slash = '/';
+    FILE *file = fopen(path.text, "w");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+    return path.text;
 }
 
 convtune_context *test_context(convtune_context_options options)

@@ -24,6 +24,10 @@ void test_assert_contains(const char *text, const char *part, const char *file, 
 /* A new empty folder. It and the string last until the program exits. */
 const char *test_folder(void);
 
+/* Writes `text` to folder/name, making the folders in `name`. The path lasts until the next call.
+ */
+const char *test_write_file(const char *folder, const char *name, const char *text);
+
 /* A context that logs nothing. Where `options` names no cache it gets an empty one, and its
  * `size` need not be set. */
 convtune_context *test_context(convtune_context_options options);

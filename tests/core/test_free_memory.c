@@ -1,0 +1,50 @@
+/* Free memory under cgroup limits, from files that stand in for /proc and /sys. */
+#include "tests/support/support.h"
+
+#include "core/free_memory.h"
+
+static const char *machine(const char *cgroups)
+{
+    const char *root = test_folder();
+    test_write_file(root, "proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:    8000 kB\n");
+    test_write_file(root, "proc/self/cgroup", cgroups);
+    return root;
+}
+
+static void without_a_limit_it_is_what_the_kernel_has(void **state)
+{
+    (void)state;
+    const char *root = machine("0::/job\n");
+    test_write_file(root, "sys/fs/cgroup/job/memory.max", "max\n");
+    assert_int_equal(ct_free_memory_under(root), 8000 * 1024);
+}
+
+static void the_tightest_ancestor_counts_and_page_cache_is_free(void **state)
+{
+    (void)state;
+    const char *root = machine("0::/job/step\n");
+    test_write_file(root, "sys/fs/cgroup/job/step/memory.max", "900000\n");
+    test_write_file(root, "sys/fs/cgroup/job/memory.max", "500000\n");
+    test_write_file(root, "sys/fs/cgroup/job/memory.current", "400000\n");
+    test_write_file(root, "sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 50000\n");
+    assert_int_equal(ct_free_memory_under(root), 150000);
+}
+
+static void a_container_sees_its_first_version_limit_at_the_mount(void **state)
+{
+    (void)state;
+    const char *root = machine("5:cpu:/docker/a\n4:memory:/docker/a\n");
+    test_write_file(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "300000\n");
+    test_write_file(root, "sys/fs/cgroup/memory/memory.usage_in_bytes", "100000\n");
+    assert_int_equal(ct_free_memory_under(root), 200000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(without_a_limit_it_is_what_the_kernel_has),
+        cmocka_unit_test(the_tightest_ancestor_counts_and_page_cache_is_free),
+        cmocka_unit_test(a_container_sees_its_first_version_limit_at_the_mount),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
