@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Everything here writes to standard error only, so that a script's
+# standard output is that of the program it runs.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools_dir=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/convtune-dev
+
+# shellcheck disable=SC2034 # for the scripts that source this one
+build_packages=(gcc g++ libc6-dev cmake ninja-build libopenblas-openmp-dev)
+
+# install_packages PACKAGE...: installs the Debian or Ubuntu packages that are missing.
+install_packages() {
+    local package missing=() sudo=()
+    if ! command -v dpkg-query >/dev/null; then
+        echo "Not Debian or Ubuntu, so install the equivalents of these yourself: $*" >&2
+        return
+    fi
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    quietly "${sudo[@]}" apt-get update
+    quietly "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1 </dev/null) || {
+        echo "$output" >&2
+        return 1
+    }
+}
+
+# python_tools NAME REQUIREMENTS: puts a virtual environment with those requirements on PATH.
+python_tools() {
+    local environment=$tools_dir/$1
+    if ! cmp -s "$2" "$environment/requirements.txt"; then
+        install_packages python3 python3-venv
+        echo "Installing ${2#"$root"/}" >&2
+        quietly python3 -m venv --clear "$environment"
+        quietly "$environment/bin/pip" install -r "$2"
+        cp "$2" "$environment/requirements.txt"
+    fi
+    PATH=$environment/bin:$PATH
+}
