@@ -2,7 +2,7 @@
  * Channels-first data is transposed in registers, a square of CT_LANES at a time. */
 #include "kernels/cpu/grouped/copy.h"
 
-#include "kernels/cpu/grouped/bias.h"
+#include "kernels/cpu/grouped/lanes.h"
 
 CT_INLINE void keep(const ct_lane_copy *copy, int64_t row, int64_t channel, ct_vec value, int count)
 {

@@ -3,32 +3,19 @@
 
 #include <math.h>
 
-/* The taps that an index of the target sums on average, leaving out those on padding. */
-static double mean_taps(const ct_grouped_shape *shape, int d)
-{
-    const ct_window *window = &shape->windows[d];
-    const double taps = (double)shape->problem->w.size[CT_DEPTH + d];
-    const double length = (double)shape->problem->x.size[CT_DEPTH + d];
-    const double pad = fmax((double)shape->problem->pad_low[d], 0);
-    const double on_padding = pad * pad / (((double)window->reach + 1) * length);
-    return taps / (double)window->target_step * fmax(1 - on_padding, 1 / taps);
-}
-
 /* For one vector of one pixel. */
 static double vector_cost(const ct_grouped_plan *plan)
 {
     const double sweep_overhead = 7, strip_overhead = 20, store = 1.5, prefetch = 3;
     const ct_grouped_shape *shape = &plan->shape;
-    const ct_window *window = &shape->windows[CT_SPATIAL - 1];
-    const int64_t in_class =
-        ct_ceil_div(window->target_size, window->target_step * shape->pixel_period);
-    const double strip = (double)in_class / (double)ct_ceil_div(in_class, shape->kernel->pixels) *
-                         (shape->mode == CT_LANES_PAIRED ? 2 : 1);
-    const double taps = mean_taps(shape, 2);
-    const double segments = fmax((double)shape->tap_period, taps / shape->kernel->taps);
+    const ct_window *window = &shape->windows[WIDTH];
+    const double strip = ct_window_mean_strip(window) * (shape->mode == CT_LANES_PAIRED ? 2 : 1);
+    const double taps = ct_window_mean_taps(&shape->windows[WIDTH]);
+    const double segments = fmax((double)window->tap_period, taps / shape->kernel->taps);
     /* Eight sums in flight hide a multiply-add's latency. */
     const double row = taps * fmax(strip, 8) + segments * sweep_overhead;
-    const double rows = mean_taps(shape, 0) * mean_taps(shape, 1) * (double)shape->group_sources;
+    const double rows = ct_window_mean_taps(&shape->windows[DEPTH]) *
+                        ct_window_mean_taps(&shape->windows[HEIGHT]) * (double)shape->group_sources;
     const double slowdown = shape->mode == CT_LANES_PERMUTED ? 1.25 : 1;
     return (rows * row * slowdown + strip_overhead) / strip + store + plan->prefetches * prefetch;
 }
@@ -45,6 +32,12 @@ static double staged_bytes(const ct_grouped_plan *plan, bool is_source)
            sizeof(float) * (is_gathered ? 4 : 1);
 }
 
+/* The last cache is shared, so a third of it is as much as can be counted on. */
+double ct_unprefetched_bytes(const ct_cpu_device *cpu, double bytes)
+{
+    return 3 * bytes > (double)cpu->l3_bytes ? 0.4 * bytes : 0;
+}
+
 ct_cpu_work ct_grouped_work(const ct_grouped_plan *plan, const ct_cpu_device *cpu)
 {
     const ct_grouped_shape *shape = &plan->shape;
@@ -53,8 +46,6 @@ ct_cpu_work ct_grouped_work(const ct_grouped_plan *plan, const ct_cpu_device *cp
                          (double)ct_tensor_pixels(shape->target) *
                          (double)(shape->units * shape->unit_floats);
     const double bytes = ct_cpu_problem_bytes(shape->problem);
-    /* The last cache is shared, so a third of it is as much as can be counted on. */
-    const bool waits_for_memory = 3 * bytes > (double)cpu->l3_bytes && !plan->prefetches;
     const double filter_passes = is_wgrad || plan->uses_stack
                                      ? (double)plan->slices
                                      : ceil((double)plan->workers / (double)plan->chunks);
@@ -63,7 +54,8 @@ ct_cpu_work ct_grouped_work(const ct_grouped_plan *plan, const ct_cpu_device *cp
         .flops = 2 * lanes * vector_cost(plan),
         .bytes = bytes,
         .copy_bytes = 0.7 * (staged_bytes(plan, true) + staged_bytes(plan, false)) +
-                      filter_passes * filter_bytes + (waits_for_memory ? 0.4 * bytes : 0),
+                      filter_passes * filter_bytes +
+                      (plan->prefetches ? 0 : ct_unprefetched_bytes(cpu, bytes)),
         .items = plan->chunks * (is_wgrad && plan->uses_stack ? 1 : plan->slices),
     };
 }

@@ -1,12 +1,5 @@
 /* How a grouped convolution is cut up.
  *
- * Every pass slides a window over a source image, for each pixel of a target image:
- *
- *                source    target    filter
- *     fwd        x         y         read
- *     dgrad      dy        dx        read
- *     wgrad      x         dy, read  written
- *
  * Channels are cut into chunks and each image into tiles, so that a chunk's packed filter and a
  * tile share the second-level cache. An item of work is one chunk in one slice, which is a run of
  * tiles. A channels-last image is used where it lies; any other is staged as such, tile by tile. */
@@ -14,23 +7,8 @@
 
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/grouped/strip.h"
-#include "kernels/cpu/phase.h"
 
-enum { CT_MAX_PHASES = 32, CT_GROUPED_STACK_FLOATS = 8192 };
-
-/* One spatial dimension. Target index phase + i * target_step sums its phase's taps, whose source
- * indices ascend from i * source_step + source. Only a data gradient has more than one phase. */
-typedef struct ct_window {
-    int64_t source_size, target_size, source_step, target_step;
-    int64_t reach;  /* from the filter's first tap to its last */
-    int64_t before; /* how far the lowest tap lies below the target's index, before any stride */
-    int phase_count;
-    ct_phase_taps phases[CT_MAX_PHASES];
-} ct_window;
-
-typedef struct ct_range {
-    int64_t first, count;
-} ct_range;
+enum { CT_GROUPED_STACK_FLOATS = 8192 };
 
 typedef struct ct_grouped_shape {
     const ct_problem *problem;
@@ -48,10 +26,7 @@ typedef struct ct_grouped_shape {
     int64_t taps, tap_stride; /* in w */
     int64_t unit_floats, unit_pitch, tap_pitch, channel_pitch;
 
-    ct_window windows[CT_SPATIAL];
-    /* A strip takes every `pixel_period`th pixel of a phase, and a segment every `tap_period`th
-     * tap, so that both advance equally far through the source. */
-    int64_t pixel_period, tap_period;
+    ct_window windows[CT_SPATIAL]; /* strips lie along the last */
 } ct_grouped_shape;
 
 typedef struct ct_grouped_plan {
@@ -74,8 +49,8 @@ typedef struct ct_grouped_variant {
 /* shape.c */
 bool ct_grouped_shape_of(const ct_problem *problem, ct_isa isa, ct_grouped_shape *shape,
                          ct_error *why);
-int ct_segment_taps(const ct_grouped_shape *shape, int64_t remaining);
-ct_range ct_source_range(const ct_window *window, ct_range target);
+/* How far apart a filter's taps lie, if evenly. */
+bool ct_tap_stride(const ct_tensor *w, int64_t *stride, ct_error *why);
 
 /* Between neighbours among all groups' channels, where `axis` counts those of one group. */
 static inline int64_t ct_channel_stride(const ct_tensor *tensor, int axis)
@@ -103,7 +78,8 @@ bool ct_grouped_choose_tiles(ct_grouped_plan *plan, const ct_grouped_variant *va
 
 int64_t ct_grouped_box_pixels(const ct_grouped_plan *plan, bool is_source); /* at most */
 
-/* cost.c */
+/* cost.c. The first is what waiting for memory adds to copy_bytes, where nothing is prefetched. */
+double ct_unprefetched_bytes(const ct_cpu_device *cpu, double bytes);
 ct_cpu_work ct_grouped_work(const ct_grouped_plan *plan, const ct_cpu_device *cpu);
 
 /* filter.c: `units` of the filter, between the tensor and their packed form. */

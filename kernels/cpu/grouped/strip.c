@@ -1,18 +1,11 @@
-/* The register tile of grouped convolution. Each box is a vector of channels:
- *
- *     source positions   [0][1][2][3][4][5][6][7][8]     loaded once each
- *     taps               [0][1][2] -->                   in registers
- *     strip of pixels    [0][1][2][3][4][5][6]           in registers
- *
- * Position p meets tap t at pixel p - t, so one load serves every tap of a segment. Convolution
- * sums into the pixels, and the filter gradient into the taps. A position on padding is skipped
- * by a branch, which repeats from row to row and so is predicted. */
+/* The register tile of grouped convolution, with channels along the vectors and strips along the
+ * width. slide.h draws it. The packed filter and the source's rows stay in the first-level cache.
+ */
 #include "kernels/cpu/grouped/strip.h"
 
-#include "kernels/cpu/grouped/bias.h"
+#include "kernels/cpu/grouped/lanes.h"
 
 enum {
-    STRIP_VECTORS = CT_REGISTERS == 32 ? 14 : 7,
     DIRECT_TAPS = 7,
     GROUP_TAPS = 3,
 };
@@ -33,20 +26,6 @@ typedef struct form {
 
 CT_INLINE int width_of(ct_lane_mode mode) { return mode == CT_LANES_PAIRED ? 2 : 1; }
 CT_INLINE int pixels_of(ct_lane_mode mode) { return STRIP_VECTORS / width_of(mode); }
-
-CT_INLINE ct_vec permute(ct_vec value, ct_vec_int lanes)
-{
-#if defined(CT_TARGET_AVX512)
-    return _mm512_permutexvar_ps((__m512i)lanes, value);
-#elif defined(CT_TARGET_AVX2)
-    return _mm256_permutevar8x32_ps(value, (__m256i)lanes);
-#else
-    ct_vec result = value;
-    for (int lane = 0; lane < CT_LANES; lane++)
-        result[lane] = value[lanes[lane]];
-    return result;
-#endif
-}
 
 /* For each lane, the lane of its group's first source channel. */
 static ct_vec_int first_source_lanes(const ct_strips *strips)
@@ -84,35 +63,7 @@ CT_INLINE ct_vec load_position(form is, sweep *at, int position)
                                         : ct_vec_splat(*copy);
 }
 
-/* `held` has a vector for each tap and each of `ways`. */
-CT_INLINE void slide(form is, sweep at, ct_vec *strip, ct_vec (*held)[2], int taps, int ways)
-{
-    const int width = width_of(is.mode), pixels = pixels_of(is.mode);
-    CT_UNROLL
-    for (int position = 0; position < pixels + taps - 1; position++) {
-        if (__builtin_expect(!(at.inside & 1U << position), 0)) {
-            if (at.inside < 1U << position)
-                break;
-            continue;
-        }
-        const ct_vec source = load_position(is, &at, position);
-        CT_UNROLL
-        for (int tap = 0; tap < taps; tap++) {
-            const int pixel = position - tap;
-            CT_UNROLL
-            for (int v = 0; v < width; v++) {
-                if (pixel < 0 || pixel >= pixels)
-                    continue;
-                ct_vec *in_strip = &strip[pixel * width + v];
-                ct_vec *in_taps = &held[tap][(pixel * width + v) % ways];
-                if (is.is_gradient)
-                    *in_taps = ct_vec_fma(source, *in_strip, *in_taps);
-                else
-                    *in_strip = ct_vec_fma(source, *in_taps, *in_strip);
-            }
-        }
-    }
-}
+#include "kernels/cpu/grouped/slide.h"
 
 CT_INLINE void convolve_sweep(form is, sweep at, ct_vec *strip, int taps)
 {
@@ -123,7 +74,8 @@ CT_INLINE void convolve_sweep(form is, sweep at, ct_vec *strip, int taps)
         for (int v = 0; v < width_of(is.mode); v++)
             weights[tap][v] = ct_vec_load(at.filter + tap * at.tap_pitch + v * CT_LANES);
     }
-    slide(is, at, strip, weights, taps, width_of(is.mode));
+    slide(is, at, strip, weights,
+          (slide_sizes){pixels_of(is.mode), width_of(is.mode), taps, width_of(is.mode)});
 }
 
 /* A few taps alone could not hide a multiply-add's latency, so each then has two sums. */
@@ -131,7 +83,7 @@ CT_INLINE void correlate_sweep(form is, sweep at, ct_vec *strip, int taps)
 {
     const int ways = taps <= GROUP_TAPS ? 2 : 1;
     ct_vec sums[DIRECT_TAPS][2] = {{{0}}};
-    slide(is, at, strip, sums, taps, ways);
+    slide(is, at, strip, sums, (slide_sizes){pixels_of(is.mode), width_of(is.mode), taps, ways});
     CT_UNROLL
     for (int tap = 0; tap < taps; tap++) {
         if (ways > width_of(is.mode))

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/grouped/copy.h"
 #include "kernels/cpu/grouped/prefetch.h"
+#include "kernels/cpu/grouped/window.h"
 
 /* How the source's channels reach the lanes that they feed. */
 typedef enum ct_lane_mode {
@@ -14,16 +15,7 @@ typedef enum ct_lane_mode {
     CT_LANE_MODES
 } ct_lane_mode;
 
-enum { CT_MAX_SEGMENTS = 96, CT_MAX_TILE_ROWS = 64 };
-
-/* Taps of one filter row that slide along the strip: tap t pairs the strip's pixel i with source
- * position i + t. Offsets here and below count elements. */
-typedef struct ct_segment {
-    int64_t source; /* of the first position that is inside */
-    int64_t filter;
-    uint32_t inside; /* a bit for each position that is needed and not on padding */
-    int taps;
-} ct_segment;
+enum { CT_MAX_TILE_ROWS = 64 };
 
 /* A row of the target, and the filter rows that do not fall on padding there. */
 typedef struct ct_strip_row {

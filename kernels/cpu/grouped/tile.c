@@ -1,8 +1,6 @@
 /* Runs tiles of a grouped convolution: stages what needs it, and lists the strips. */
 #include "kernels/cpu/grouped/plan.h"
 
-enum { DEPTH, HEIGHT, WIDTH };
-
 /* The part of an image that a tile uses, and where the strips find it. */
 typedef struct image_box {
     const ct_tensor *tensor;
@@ -119,29 +117,6 @@ static const void *read_box(const ct_grouped_shape *shape, const ct_call *call, 
     return stage;
 }
 
-/* Which of `count` indices, `step` apart from `first` on, lie from 0 to `size`. */
-static ct_range part_inside(int64_t first, int64_t step, int64_t count, int64_t size)
-{
-    const int64_t skipped = first >= 0 ? 0 : ct_ceil_div(-first, step);
-    if (first + (count - 1) * step >= size)
-        count = ct_ceil_div(size - first, step);
-    return skipped < count ? (ct_range){skipped, count - skipped} : (ct_range){0, 0};
-}
-
-/* The taps that meet the source at one index of the target. */
-static ct_phase_taps taps_at(const ct_window *window, int64_t index)
-{
-    const bool has_phases = window->target_step > 1;
-    ct_phase_taps taps = window->phases[has_phases ? index % window->target_step : 0];
-    taps.source += has_phases ? index / window->target_step : index * window->source_step;
-    const ct_range inside =
-        part_inside(taps.source, taps.source_step, taps.count, window->source_size);
-    taps.count = inside.count;
-    taps.first += inside.first * taps.step;
-    taps.source += inside.first * taps.source_step;
-    return taps;
-}
-
 typedef struct tile_walk {
     const ct_grouped_shape *shape;
     image_box source, target;
@@ -157,7 +132,7 @@ static void list_rows(tile_walk *walk)
     ct_strips *strips = &walk->strips;
     strips->row_count = (int)rows.count;
     for (int i = 0; i < strips->row_count; i++) {
-        const ct_phase_taps taps = taps_at(&shape->windows[HEIGHT], rows.first + i);
+        const ct_phase_taps taps = ct_window_taps_inside(&shape->windows[HEIGHT], rows.first + i);
         strips->rows[i] = (ct_strip_row){.target = (rows.first + i) * walk->target.pitch[HEIGHT]};
         if (taps.count == 0)
             continue;
@@ -169,83 +144,49 @@ static void list_rows(tile_walk *walk)
     }
 }
 
-/* Adds a filter row's segments. `taps` start at the strip's first pixel, and `plane` holds the
- * offsets of one tap in depth. */
-static void add_segments(tile_walk *walk, ct_phase_taps taps, ct_segment plane)
-{
-    const ct_grouped_shape *shape = walk->shape;
-    const ct_window *window = &shape->windows[WIDTH];
-    const int64_t period = shape->tap_period, step = shape->pixel_period * window->source_step;
-    ct_strips *strips = &walk->strips;
-    for (int64_t start = 0; start < ct_min(period, taps.count); start++) {
-        int64_t tap = start;
-        for (int64_t left = ct_ceil_div(taps.count - start, period); left > 0;) {
-            const int count = ct_segment_taps(shape, left);
-            const int64_t first = taps.source + tap * taps.source_step;
-            const ct_range inside =
-                part_inside(first, step, strips->pixels + count - 1, window->source_size);
-            if (inside.count > 0)
-                strips->segments[strips->segment_count++] = (ct_segment){
-                    .source =
-                        plane.source + (first + inside.first * step) * walk->source.pitch[WIDTH],
-                    .filter = plane.filter + (taps.first + tap * taps.step) * shape->tap_pitch,
-                    .inside = ((1U << inside.count) - 1) << inside.first,
-                    .taps = count,
-                };
-            tap += count * period;
-            left -= count;
-        }
-    }
-}
-
-static void run_strip(tile_walk *walk, int64_t depth, int64_t column, int pixels)
+static void run_strip(tile_walk *walk, int64_t depth, ct_range strip)
 {
     const ct_grouped_shape *shape = walk->shape;
     const ct_window *window = &shape->windows[WIDTH];
     const ct_tensor *w = &shape->problem->w;
-    const int64_t filter_pitch = w->size[CT_HEIGHT] * w->size[CT_WIDTH] * shape->tap_pitch;
-    const ct_phase_taps planes = taps_at(&shape->windows[DEPTH], depth);
-    ct_phase_taps taps = window->phases[column % window->target_step];
-    taps.source += column / window->target_step * window->source_step;
+    const ct_phase_taps layers = ct_window_taps_inside(&shape->windows[DEPTH], depth);
+    const ct_phase_taps taps = ct_window_taps(window, strip.first);
 
     ct_strips *strips = &walk->strips;
-    strips->pixels = pixels;
-    strips->tap_pitch = taps.step * shape->tap_period * shape->tap_pitch;
+    strips->pixels = (int)strip.count;
+    strips->tap_pitch = taps.step * window->tap_period * shape->tap_pitch;
     strips->target_offset = walk->target.origin + depth * walk->target.pitch[DEPTH] +
-                            column * walk->target.pitch[WIDTH];
-    strips->segment_count = 0;
-    for (int64_t i = 0; i < planes.count; i++) {
-        const int64_t plane = planes.source + i * planes.source_step;
-        add_segments(walk, taps,
-                     (ct_segment){.source = walk->source.origin + plane * walk->source.pitch[DEPTH],
-                                  .filter = (planes.first + i * planes.step) * filter_pitch});
-    }
+                            strip.first * walk->target.pitch[WIDTH];
+    const ct_offsets offsets = {
+        .source = walk->source.origin,
+        .source_pitch = walk->source.pitch[WIDTH],
+        .filter_pitch = shape->tap_pitch,
+        .source_layer_pitch = walk->source.pitch[DEPTH],
+        .filter_layer_pitch = w->size[CT_HEIGHT] * w->size[CT_WIDTH] * shape->tap_pitch,
+    };
+    strips->segment_count =
+        ct_list_segments(window, layers, taps, strip.count, &offsets, strips->segments);
     if (shape->problem->pass == CONVTUNE_WGRAD)
         shape->kernel->correlate(strips);
     else
         shape->kernel->convolve(strips);
 }
 
-/* Strips are of even length, and those that interleave run one after another. */
 static void run_strips(tile_walk *walk)
 {
     const ct_grouped_shape *shape = walk->shape;
     const ct_window *window = &shape->windows[WIDTH];
-    const ct_range planes = walk->target.ranges[DEPTH], columns = walk->target.ranges[WIDTH];
-    const int64_t period = shape->pixel_period * window->target_step;
-    const int64_t per_class = ct_ceil_div(columns.count, period);
-    const int64_t length = ct_ceil_div(per_class, ct_ceil_div(per_class, shape->kernel->pixels));
-    walk->strips.position_pitch =
-        shape->pixel_period * window->source_step * walk->source.pitch[WIDTH];
-    walk->strips.pixel_pitch = period * walk->target.pitch[WIDTH];
+    const ct_range planes = walk->target.ranges[DEPTH];
+    walk->strips.position_pitch = ct_position_step(window) * walk->source.pitch[WIDTH];
+    walk->strips.pixel_pitch = ct_pixel_step(window) * walk->target.pitch[WIDTH];
     walk->strips.source_dtype = walk->source.stage ? CONVTUNE_F32 : shape->source->dtype;
     walk->strips.target_dtype = walk->target.stage ? CONVTUNE_F32 : shape->target->dtype;
     list_rows(walk);
-    for (int64_t depth = planes.first; depth < planes.first + planes.count; depth++)
-        for (int64_t start = 0; start < columns.count; start += length * period)
-            for (int64_t at = start; at < ct_min(start + period, columns.count); at++)
-                run_strip(walk, depth, columns.first + at,
-                          (int)ct_min(length, ct_ceil_div(columns.count - at, period)));
+    for (int64_t depth = planes.first; depth < planes.first + planes.count; depth++) {
+        ct_strip_cutter cutter = ct_strip_cutter_of(window, walk->target.ranges[WIDTH]);
+        while (ct_cut_strip(&cutter))
+            run_strip(walk, depth, cutter.strip);
+    }
 }
 
 static void locate_tile(const ct_grouped_plan *plan, int64_t tile, image_box *source,

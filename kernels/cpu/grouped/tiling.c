@@ -5,7 +5,6 @@
 #include "kernels/cpu/grouped/plan.h"
 
 enum {
-    WIDTH = CT_SPATIAL - 1,
     /* The most strips whose sums a filter gradient adds up in a row, and the most slices. */
     LONGEST_SUM = 512,
 };
@@ -71,12 +70,12 @@ static void count_pieces(ct_grouped_plan *plan)
 /* The columns that one round of whole strips covers. */
 static int64_t strip_span(const ct_grouped_shape *shape)
 {
-    return shape->kernel->pixels * shape->pixel_period * shape->windows[WIDTH].target_step;
+    return shape->kernel->pixels * ct_pixel_step(&shape->windows[WIDTH]);
 }
 
 static int64_t tile_strips(const ct_grouped_plan *plan)
 {
-    return plan->tile[0] * plan->tile[1] * plan->shape.pixel_period *
+    return plan->tile[DEPTH] * plan->tile[HEIGHT] * plan->shape.windows[WIDTH].pixel_period *
            ct_ceil_div(plan->tile[WIDTH], strip_span(&plan->shape));
 }
 
@@ -131,7 +130,8 @@ static void fit_caches(ct_grouped_plan *plan, const ct_grouped_variant *variant)
     plan->chunk_units = ct_max(filter_floats / shape->unit_pitch, 1);
     for (int d = 0; d < CT_SPATIAL; d++)
         plan->tile[d] = shape->windows[d].target_size;
-    plan->tile[1] = ct_ceil_div(plan->tile[1], ct_ceil_div(plan->tile[1], CT_MAX_TILE_ROWS));
+    plan->tile[HEIGHT] =
+        ct_ceil_div(plan->tile[HEIGHT], ct_ceil_div(plan->tile[HEIGHT], CT_MAX_TILE_ROWS));
     count_pieces(plan);
     if (!is_channels_last(shape->source))
         while (tile_bytes(plan) > variant->tile_bytes && halve_chunk(plan)) {

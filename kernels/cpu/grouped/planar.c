@@ -1,0 +1,192 @@
+/* cpu.planar: depthwise convolution of channels-first images where they lie, with no workspace.
+ * An item of work is a batch of channels: of one image, or in the filter gradient of all. */
+#include "kernels/cpu/grouped/planar.h"
+#include "kernels/cpu/grouped/plan.h"
+#include "kernels/cpu/parallel.h"
+
+#include <math.h>
+
+enum {
+    MAX_TAPS = 352,
+    FILTER_FLOATS = 16 * MAX_TAPS, /* on the stack */
+};
+
+static const char *const variant_names[] = {"cached", "streamed", NULL};
+
+static const ct_planar_kernels *kernels_of(const ct_device *device)
+{
+    return CT_ISA_SELECT(ct_planar_kernels, ct_cpu(device)->isa);
+}
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    const ct_planar_kernels *kernels = kernels_of(device);
+    const ct_tensor *x = &problem->x, *y = &problem->y;
+    if (problem->is_gemm || x->size[CT_CHANNEL] > 1 || y->size[CT_CHANNEL] > 1)
+        return ct_decline(why, "needs one input and one output channel in each group");
+    if (!ct_tensor_is_contiguous(x, CT_WIDTH) || !ct_tensor_is_contiguous(y, CT_WIDTH))
+        return ct_decline(why, "needs rows that are contiguous");
+    if (kernels->lanes == 0)
+        return ct_decline(why, "needs AVX2 or AVX-512");
+    if (ct_problem_needs_f64(problem) || x->dtype != y->dtype || x->dtype == CONVTUNE_F16 ||
+        (x->dtype == CONVTUNE_BF16 && !kernels->reads_bf16))
+        return ct_decline(why, "needs images of f32, or with AVX-512 of bf16");
+    const int most_stride = problem->pass == CONVTUNE_DGRAD ? kernels->lanes : 2;
+    if (problem->stride[WIDTH] > most_stride)
+        return ct_decline(why, "needs a stride of at most %d along the width", most_stride);
+    if (ct_tensor_pixels(&problem->w) > MAX_TAPS || problem->w.size[CT_WIDTH] > CT_MAX_COLUMN_TAPS)
+        return ct_decline(why, "needs at most %d taps, and %d in a row", MAX_TAPS,
+                          CT_MAX_COLUMN_TAPS);
+    return true;
+}
+
+/* Counted in multiply-adds of whole vectors, as in cost.c. */
+static ct_cpu_work estimate_work(const ct_planar_plan *plan, const ct_cpu_device *cpu)
+{
+    const double sweep_overhead = 10, strip_overhead = 30, store = plan->prefetches ? 4 : 3;
+    const double bytes = ct_cpu_problem_bytes(plan->problem);
+    const double load = plan->mode == CT_COLUMNS_ALTERNATE ? 4.5 : 2.5; /* most are unaligned */
+    const ct_window *height = &plan->windows[HEIGHT];
+    const int64_t *size = plan->target->size;
+    const double strip = ct_window_mean_strip(height), taps = ct_window_mean_taps(height);
+    const double segments = fmax((double)height->tap_period, taps / height->segment_taps);
+    const double column = fmax(taps * fmax(strip, 8), load * (segments * (strip - 1) + taps)) +
+                          segments * sweep_overhead;
+    const double columns =
+        ct_window_mean_taps(&plan->windows[DEPTH]) * (double)plan->problem->w.size[CT_WIDTH];
+    const double lanes =
+        (double)(size[CT_OUTER] * size[CT_GROUP] * size[CT_DEPTH] * size[CT_HEIGHT]) *
+        (double)ct_round_up(size[CT_WIDTH], plan->kernels->lanes);
+    return (ct_cpu_work){.flops = 2 * lanes * ((columns * column + strip_overhead) / strip + store),
+                         .bytes = bytes,
+                         .copy_bytes = plan->prefetches ? 0 : ct_unprefetched_bytes(cpu, bytes)};
+}
+
+static void choose_batches(ct_planar_plan *plan)
+{
+    const bool is_wgrad = plan->problem->pass == CONVTUNE_WGRAD;
+    const int64_t channels = plan->target->size[CT_GROUP];
+    const int64_t images = is_wgrad ? 1 : plan->target->size[CT_OUTER];
+    const int64_t lanes = plan->kernels->lanes, item_pixels = 1 << 16;
+    plan->filter_pitch = is_wgrad ? plan->taps * lanes : ct_round_up(plan->taps, lanes);
+    const int64_t most =
+        ct_min(is_wgrad ? MAX_TAPS / plan->taps : FILTER_FLOATS / plan->filter_pitch,
+               ct_ceil_div(item_pixels, ct_tensor_pixels(plan->target)));
+    const int64_t fewest = plan->workers > 1 ? ct_ceil_div(4 * plan->workers, images) : 1;
+    plan->batch_channels = ct_ceil_div(channels, ct_max(ct_ceil_div(channels, most), fewest));
+    plan->batches = ct_ceil_div(channels, plan->batch_channels);
+    plan->items = images * plan->batches;
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    const ct_problem *problem = kernel->problem;
+    const bool is_dgrad = problem->pass == CONVTUNE_DGRAD;
+    ct_planar_plan *plan = kernel->state;
+    plan->problem = problem;
+    plan->prefetches = kernel->variant_index == 1;
+    plan->source = is_dgrad ? &problem->y : &problem->x;
+    plan->target = is_dgrad ? &problem->x : &problem->y;
+    plan->copies = CT_ISA_SELECT(ct_lane_ops, ct_cpu(kernel->device)->isa);
+    plan->kernels = kernels_of(kernel->device);
+    plan->taps = ct_tensor_pixels(&problem->w);
+    if (problem->stride[WIDTH] > 1)
+        plan->mode = is_dgrad ? CT_COLUMNS_SPREAD : CT_COLUMNS_ALTERNATE;
+    if (!ct_windows_of(problem, plan->windows, error) ||
+        !ct_window_lay_strips(&plan->windows[HEIGHT], plan->kernels->strip_rows,
+                              plan->kernels->modes[plan->mode].taps, problem->w.size[CT_DEPTH],
+                              error) ||
+        !ct_tap_stride(&problem->w, &plan->tap_stride, error))
+        return CONVTUNE_UNSUPPORTED;
+
+    ct_cpu_work work = estimate_work(plan, ct_cpu(kernel->device));
+    plan->workers = ct_cpu_useful_threads(kernel, work);
+    choose_batches(plan);
+    work.items = plan->items;
+    const int64_t width = plan->target->size[CT_WIDTH];
+    kernel->waste = (double)ct_round_up(width, plan->kernels->lanes) / (double)width;
+    kernel->estimated_seconds = ct_cpu_seconds(kernel->device, plan->workers, work);
+    return CONVTUNE_OK;
+}
+
+typedef struct planar_job {
+    const ct_planar_plan *plan;
+    const ct_call *call;
+} planar_job;
+
+static ct_range channels_of(const ct_planar_plan *plan, int64_t batch)
+{
+    const int64_t first = batch * plan->batch_channels;
+    return (ct_range){first, ct_min(plan->batch_channels, plan->target->size[CT_GROUP] - first)};
+}
+
+static void convolve_item(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    const planar_job *job = arg;
+    const ct_planar_plan *plan = job->plan;
+    const ct_tensor *w = &plan->problem->w;
+    const ct_range channels = channels_of(plan, item % plan->batches);
+    _Alignas(64) float filter[FILTER_FLOATS];
+    /* Here the taps lie along the vectors. */
+    plan->copies->read(&(ct_lane_copy){.rows = channels.count,
+                                       .channels = plan->taps,
+                                       .buffer = filter,
+                                       .pitch = plan->filter_pitch,
+                                       .dtype = w->dtype,
+                                       .offset = channels.first * w->stride[CT_GROUP],
+                                       .row_stride = w->stride[CT_GROUP],
+                                       .channel_stride = plan->tap_stride},
+                       job->call->b);
+    ct_planar_run_batch(plan, job->call, (ct_range){item / plan->batches, 1}, channels, filter,
+                        NULL);
+}
+
+static void correlate_item(void *arg, int64_t batch, int worker)
+{
+    (void)worker;
+    const planar_job *job = arg;
+    const ct_planar_plan *plan = job->plan;
+    const ct_tensor *w = &plan->problem->w, *bias = &plan->problem->bias;
+    const ct_range channels = channels_of(plan, batch);
+    _Alignas(64) float sums[FILTER_FLOATS];
+    double totals[MAX_TAPS];
+    memset(sums, 0, (size_t)(channels.count * plan->filter_pitch) * sizeof *sums);
+    memset(totals, 0, (size_t)(channels.count * plan->taps) * sizeof *totals);
+    ct_planar_run_batch(plan, job->call, (ct_range){0, plan->target->size[CT_OUTER]}, channels,
+                        sums, totals);
+    for (int64_t channel = 0; channel < channels.count; channel++)
+        for (int64_t tap = 0; tap < plan->taps; tap++)
+            sums[tap * channels.count + channel] = (float)totals[channel * plan->taps + tap];
+    plan->copies->write(&(ct_lane_copy){.rows = plan->taps,
+                                        .channels = channels.count,
+                                        .buffer = sums,
+                                        .pitch = channels.count,
+                                        .offset = channels.first * w->stride[CT_GROUP],
+                                        .row_stride = plan->tap_stride,
+                                        .channel_stride = w->stride[CT_GROUP],
+                                        .bias_offset = channels.first * bias->stride[CT_GROUP],
+                                        .bias_stride = bias->stride[CT_GROUP]},
+                        plan->problem, job->call);
+}
+
+static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    const ct_planar_plan *plan = kernel->state;
+    planar_job job = {plan, call};
+    return ct_parallel_for_workers(
+        kernel, call, plan->workers, plan->items,
+        plan->problem->pass == CONVTUNE_WGRAD ? correlate_item : convolve_item, &job, error);
+}
+
+const ct_algorithm ct_cpu_planar = {
+    .name = "cpu.planar",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(ct_planar_plan),
+    .applies = applies,
+    .variants = variant_names,
+    .prepare = prepare,
+    .run = run,
+};

@@ -1,0 +1,22 @@
+/* How cpu.planar cuts up a problem. */
+#pragma once
+
+#include "kernels/cpu/grouped/planar_strip.h"
+
+typedef struct ct_planar_plan {
+    const ct_problem *problem;
+    const ct_tensor *source, *target;
+    const ct_lane_ops *copies;
+    const ct_planar_kernels *kernels;
+    ct_column_mode mode;
+    ct_window windows[CT_SPATIAL];
+    int64_t taps, tap_stride, filter_pitch;
+    int64_t batch_channels, batches, items;
+    int workers;
+    bool prefetches;
+} ct_planar_plan;
+
+/* Runs these channels of these images. A filter gradient adds to `totals`, by channel and tap, and
+ * needs `filter` to hold a vector of zeros for each. In other passes `totals` is NULL. */
+void ct_planar_run_batch(const ct_planar_plan *plan, const ct_call *call, ct_range images,
+                         ct_range channels, float *filter, double *totals);

@@ -1,0 +1,47 @@
+/* Slides a segment's taps along a strip. Each box is a vector:
+ *
+ *     source positions   [0][1][2][3][4][5][6][7][8]     loaded once each
+ *     taps               [0][1][2] -->                   in registers
+ *     strip of pixels    [0][1][2][3][4][5][6]           in registers
+ *
+ * Position p meets tap t at pixel p - t, so one load serves every tap. Convolution sums into the
+ * pixels, and the filter gradient into the taps. A position on padding is skipped by a branch,
+ * which repeats from strip to strip and so is predicted.
+ *
+ * The including source first defines load_position(), a `form` with the constant `is_gradient`,
+ * and a `sweep` with the segment's `inside`. */
+#pragma once
+
+typedef struct slide_sizes {
+    int pixels, width; /* the strip has `width` vectors for each pixel */
+    int taps, ways;    /* `held` has `ways` vectors for each tap */
+} slide_sizes;
+
+CT_INLINE void slide(form is, sweep at, ct_vec *strip, ct_vec (*held)[2], slide_sizes sizes)
+{
+    const int pixels = sizes.pixels, width = sizes.width, taps = sizes.taps;
+    CT_UNROLL
+    for (int position = 0; position < pixels + taps - 1; position++) {
+        if (__builtin_expect(!(at.inside & 1U << position), 0)) {
+            if (at.inside < 1U << position)
+                break;
+            continue;
+        }
+        const ct_vec source = load_position(is, &at, position);
+        CT_UNROLL
+        for (int tap = 0; tap < taps; tap++) {
+            const int pixel = position - tap;
+            CT_UNROLL
+            for (int v = 0; v < width; v++) {
+                if (pixel < 0 || pixel >= pixels)
+                    continue;
+                ct_vec *in_strip = &strip[pixel * width + v];
+                ct_vec *in_taps = &held[tap][(pixel * width + v) % sizes.ways];
+                if (is.is_gradient)
+                    *in_taps = ct_vec_fma(source, *in_strip, *in_taps);
+                else
+                    *in_strip = ct_vec_fma(source, *in_taps, *in_strip);
+            }
+        }
+    }
+}
