@@ -1,0 +1,7 @@
+add_library(convtune_cpu_test_runs STATIC runs.c)
+target_link_libraries(convtune_cpu_test_runs PUBLIC convtune_test_support)
+
+convtune_add_test(cpu_device test_device.c LABELS quick)
+convtune_add_test(cpu_parallel test_parallel.c LABELS quick)
+convtune_add_test(cpu_safe test_safe.c)
+target_link_libraries(test_cpu_safe PRIVATE convtune_cpu_test_runs)

@@ -1,0 +1,2 @@
+convtune_add_test(cpu_grouped test_grouped.c)
+target_link_libraries(test_cpu_grouped PRIVATE convtune_cpu_test_runs)
