@@ -88,7 +88,7 @@ static const char *exclusion_of_traits(const ct_candidates *set, unsigned traits
     return NULL;
 }
 
-static const char *exclusion_of_algorithm(const ct_candidates *set, const ct_algorithm *algorithm)
+const char *ct_exclusion_of_algorithm(const ct_candidates *set, const ct_algorithm *algorithm)
 {
     if (algorithm->traits & CT_KNOWN_GOOD)
         return NULL;
@@ -138,15 +138,21 @@ static convtune_status add_listed(ct_candidates *set, const ct_algorithm *algori
     return CONVTUNE_OK;
 }
 
+bool ct_applies(const ct_candidates *set, const ct_algorithm *algorithm, ct_error *why)
+{
+    if (ct_problem_is_empty(set->problem) && !(algorithm->traits & CT_KNOWN_GOOD))
+        return ct_decline(why, "a tensor is empty");
+    return !algorithm->applies || algorithm->applies(set->tuner->device, set->problem, why);
+}
+
 static convtune_status add_algorithm(ct_candidates *set, const ct_algorithm *algorithm,
                                      const ct_record *known, ct_error *error)
 {
-    const char *exclusion = exclusion_of_algorithm(set, algorithm);
+    const char *exclusion = ct_exclusion_of_algorithm(set, algorithm);
     if (exclusion)
         return rule_out_algorithm(set, algorithm, CONVTUNE_EXCLUDED, exclusion, error);
-    ct_error why = {CONVTUNE_UNSUPPORTED, false, "a tensor is empty"};
-    if ((ct_problem_is_empty(set->problem) && !(algorithm->traits & CT_KNOWN_GOOD)) ||
-        (algorithm->applies && !algorithm->applies(set->tuner->device, set->problem, &why)))
+    ct_error why;
+    if (!ct_applies(set, algorithm, &why))
         return rule_out_for_error(set, algorithm, &why, error);
     if (algorithm->list_variants)
         return add_listed(set, algorithm, known, error);

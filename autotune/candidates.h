@@ -38,6 +38,10 @@ typedef struct ct_candidates {
  * be empty, gives the cache's verdicts and spares preparing what it has timed. */
 convtune_status ct_candidates_gather(ct_candidates *set, const ct_record *known, ct_error *error);
 
+/* Why the request rules out all of an algorithm's variants, or NULL. */
+const char *ct_exclusion_of_algorithm(const ct_candidates *set, const ct_algorithm *algorithm);
+bool ct_applies(const ct_candidates *set, const ct_algorithm *algorithm, ct_error *why);
+
 /* Takes in what the cache has learnt since. */
 convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known, ct_error *error);
 

@@ -176,9 +176,10 @@ static convtune_status choose_by_name(ct_candidates *set, choice *made, ct_error
         return ct_fail(error, CONVTUNE_INVALID, "algorithm is '%s', but %s has none of that name",
                        name, set->tuner->device->name);
     const ct_algorithm *algorithm = recipe.algorithm;
-    if (ct_problem_is_empty(set->problem) && algorithm != set->tuner->known_good)
-        return ct_fail(error, CONVTUNE_UNSUPPORTED, "%s cannot run: a tensor is empty", name);
-    if (algorithm->applies && !algorithm->applies(set->tuner->device, set->problem, error))
+    const char *exclusion = ct_exclusion_of_algorithm(set, algorithm);
+    if (exclusion)
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "%s cannot run: %s", name, exclusion);
+    if (!ct_applies(set, algorithm, error))
         return ct_fail(error, error->status, "%s cannot run: %s", name, error->message);
     CT_TRY(ct_candidates_add(set, recipe, error));
     if (!ct_is_usable(&set->at[0]))

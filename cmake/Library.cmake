@@ -3,13 +3,13 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 set(CONVTUNE_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
-set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # What code inside the library, and a test that reaches inside it, compiles with.
 add_library(convtune_internal INTERFACE)
 target_include_directories(convtune_internal INTERFACE ${PROJECT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/include ${CONVTUNE_GENERATED_DIR})
-target_link_libraries(convtune_internal INTERFACE ${system_libraries})
+target_link_libraries(convtune_internal INTERFACE OpenMP::OpenMP_C Threads::Threads
+                                                  ${CMAKE_DL_LIBS} m)
 
 add_library(convtune SHARED)
 add_library(convtune_static STATIC)
@@ -21,7 +21,9 @@ set_target_properties(convtune_static PROPERTIES OUTPUT_NAME convtune)
 target_link_options(convtune PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
 foreach(library convtune convtune_static)
-  target_link_libraries(${library} PRIVATE ${system_libraries})
+  # Plain libraries, not imported targets: a project in C++ alone cannot find OpenMP for C.
+  target_link_libraries(${library} PRIVATE ${OpenMP_C_LIBRARIES} ${CMAKE_THREAD_LIBS_INIT}
+                                           ${CMAKE_DL_LIBS} m)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()

@@ -1,2 +1,14 @@
 convtune_add_test(every_algorithm test_every_algorithm.c LABELS quick)
 target_compile_definitions(test_every_algorithm PRIVATE CASES="${PROJECT_SOURCE_DIR}/tests/cases")
+convtune_add_test(run test_run.c LABELS quick)
+convtune_add_test(workload test_workload.c LABELS quick)
+
+convtune_add_test(allocation test_allocation.c LABELS quick)
+foreach(function malloc calloc realloc aligned_alloc posix_memalign strdup free)
+  target_link_options(test_allocation PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+add_test(NAME example COMMAND first_convolution)
+set_tests_properties(example PROPERTIES
+  PASS_REGULAR_EXPRESSION "^cpu[^\n]+\n4 6 6 4\n6 9 9 6\n6 9 9 6\n4 6 6 4\n$"
+  ENVIRONMENT CONVTUNE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache LABELS quick)
