@@ -1,0 +1,113 @@
+/* Allocates, fills and checks one problem's tensors. */
+#include "tensors.h"
+
+#include "cli/output.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Random values repeat after this many, a prime that no tensor's strides are likely to share. */
+enum { PERIOD = 65521 };
+
+static const convtune_tensor_info *describe(const tensors *all, int which)
+{
+    const convtune_problem_info *info = convtune_problem_describe(all->problem);
+    const convtune_tensor_info *const infos[] = {info->a, info->b, info->bias, info->out};
+    return infos[which];
+}
+
+/* Values of either sign from 1/8 to 1/2, built from their bits so that no type needs converting. */
+static void fill_random(char *data, const convtune_tensor_info *tensor, uint64_t seed)
+{
+    static const uint64_t kept[] = {[CONVTUNE_F32] = 0x80ffffff,
+                                    [CONVTUNE_F16] = 0x83ff,
+                                    [CONVTUNE_BF16] = 0x80ff,
+                                    [CONVTUNE_F64] = 0x800fffffffffffff};
+    static const uint64_t exponent[] = {[CONVTUNE_F32] = 0x3e000000,
+                                        [CONVTUNE_F16] = 0x3000,
+                                        [CONVTUNE_BF16] = 0x3e00,
+                                        [CONVTUNE_F64] = 0x3fc0000000000000};
+    const int64_t size = tensor->element_bytes, period = PERIOD * size;
+    for (int64_t at = 0; at < period && at < tensor->bytes; at += size) {
+        seed = seed * 6364136223846793005U + 1442695040888963407U;
+        const uint64_t bits =
+            ((seed >> (64 - 8 * size)) & kept[tensor->dtype]) | exponent[tensor->dtype];
+        memcpy(data + at, &bits, size); /* the low bytes: the platform is little-endian */
+    }
+    for (int64_t at = period; at < tensor->bytes; at += period)
+        memcpy(data + at, data, tensor->bytes - at < period ? tensor->bytes - at : period);
+}
+
+static convtune_status upload(const tensors *all, int which)
+{
+    if (all->host[which] == all->device[which])
+        return CONVTUNE_OK;
+    return convtune_upload(all->context, all->device[which], all->host[which],
+                           describe(all, which)->bytes, NULL);
+}
+
+static convtune_run_args point_at(const tensors *all, void *const memory[TENSOR_COUNT])
+{
+    char *first[TENSOR_COUNT] = {0};
+    for (int which = 0; which < TENSOR_COUNT; which++)
+        if (memory[which])
+            first[which] = (char *)memory[which] + describe(all, which)->origin;
+    return (convtune_run_args){.size = sizeof(convtune_run_args),
+                               .a = first[TENSOR_A],
+                               .b = first[TENSOR_B],
+                               .bias = first[TENSOR_BIAS],
+                               .out = first[TENSOR_OUT]};
+}
+
+convtune_status tensors_create(tensors *created, convtune_context *context,
+                               const convtune_problem *problem)
+{
+    *created = (tensors){.context = context, .problem = problem};
+    const bool on_cpu = strcmp(convtune_context_describe(context)->device, "cpu") == 0;
+    convtune_status status = CONVTUNE_OK;
+    for (int which = 0; which < TENSOR_COUNT && status == CONVTUNE_OK; which++) {
+        const convtune_tensor_info *tensor = describe(created, which);
+        if (!tensor || tensor->bytes == 0)
+            continue;
+        status = convtune_allocate(context, tensor->bytes, &created->device[which]);
+        if (status != CONVTUNE_OK)
+            break;
+        created->host[which] = on_cpu ? created->device[which] : ct_resize(NULL, tensor->bytes, 1);
+        if (which != TENSOR_OUT) {
+            fill_random(created->host[which], tensor, 0x9e3779b97f4a7c15U * (which + 1));
+            status = upload(created, which);
+        }
+    }
+    created->args = point_at(created, created->device);
+    return status;
+}
+
+void tensors_release(tensors *released)
+{
+    for (int which = 0; which < TENSOR_COUNT; which++) {
+        if (released->host[which] != released->device[which])
+            free(released->host[which]);
+        if (released->device[which])
+            convtune_release(released->context, released->device[which]);
+    }
+}
+
+convtune_status tensors_spoil_output(const tensors *all)
+{
+    if (all->host[TENSOR_OUT])
+        memset(all->host[TENSOR_OUT], 0xff, describe(all, TENSOR_OUT)->bytes);
+    return upload(all, TENSOR_OUT);
+}
+
+convtune_status tensors_check_output(const tensors *all, double *error)
+{
+    if (all->host[TENSOR_OUT] != all->device[TENSOR_OUT]) {
+        const convtune_status status =
+            convtune_download(all->context, all->host[TENSOR_OUT], all->device[TENSOR_OUT],
+                              describe(all, TENSOR_OUT)->bytes, NULL);
+        if (status != CONVTUNE_OK)
+            return status;
+    }
+    const convtune_run_args on_host = point_at(all, all->host);
+    return convtune_compare(all->problem, &on_host, NULL, error);
+}
