@@ -11,7 +11,7 @@ typedef struct place_list {
     int64_t position[CT_SPATIAL][PLACES];
     int64_t lowest[CT_SPATIAL], highest[CT_SPATIAL]; /* bounds on the positions */
     int count;
-    bool a_is_contiguous;
+    bool a_is_contiguous, is_contiguous; /* a_offset, and offset */
 } place_list;
 
 /* Appends `count` places along the innermost axis, from the one at `index`. */
@@ -28,6 +28,8 @@ static inline void append_run(place_list *list, const ct_safe_nest *nest, const 
     const int start = list->count;
     list->a_is_contiguous &= (count == 1 || inner.a_stride == 1) &&
                              (start == 0 || a_offset == list->a_offset[start - 1] + 1);
+    list->is_contiguous &=
+        (count == 1 || inner.stride == 1) && (start == 0 || offset == list->offset[start - 1] + 1);
     for (int i = 0; i < count; i++) {
         list->a_offset[start + i] = a_offset + (uint64_t)i * inner.a_stride;
         list->offset[start + i] = offset + i * inner.stride;
@@ -56,7 +58,7 @@ static __attribute__((noinline)) void list_places(place_list *list, const ct_saf
         first /= nest->axes[axis].size;
     }
     list->count = 0;
-    list->a_is_contiguous = true;
+    list->a_is_contiguous = list->is_contiguous = true;
     for (int d = 0; d < CT_SPATIAL; d++) {
         list->lowest[d] = INT64_MAX;
         list->highest[d] = INT64_MIN;

@@ -33,7 +33,7 @@ static ct_cpu_work estimate_work(const ct_kernel *kernel, const safe_plan *plan)
     const double columns = (double)view->columns.size;
     const double idle = (double)ct_round_up(view->columns.size, 16) / columns;
     /* Gathering an element costs about as much as this many multiplications. */
-    const double gather = 40;
+    const double gather = 30;
     double cost = idle + gather / (double)ct_min(view->rows.size, CT_SAFE_ROWS / 2);
     if (view->columns.a_stride == 0)
         cost += gather / (double)ct_min(view->columns.size, plan->tile_columns);

@@ -4,7 +4,7 @@
  *     strip of a:          sums: 96 rows x 256 bytes
  *     6 rows x 32 terms
  *
- * All three are on the stack, under 40 KiB together. Elements of any type and stride are gathered
+ * All three are on the stack, about 40 KiB together. Elements of any type and stride are gathered
  * into the strip and the panel, whose product is summed in registers and then added to the sums. */
 #pragma once
 
@@ -20,6 +20,7 @@ enum {
     LANES = sizeof(real_vec) / sizeof(real),
     COLUMNS = CT_SAFE_ROW_BYTES / sizeof(real),
     STRIP_ROWS = CT_SAFE_STRIP_ROWS,
+    STRIP_PITCH = (STRIP_ROWS + LANES - 1) / LANES * LANES,
     WIDE_VECTORS = CT_REGISTERS / 8,
     ROW_LISTS = CT_SAFE_ROWS / PLACES,
     TERMS_BETWEEN_CARRIES = 64 * PLACES,
@@ -28,7 +29,7 @@ enum {
 typedef struct tile_state {
     _Alignas(64) real sums[CT_SAFE_ROWS][COLUMNS];
     real panel[PLACES][COLUMNS];
-    real strip[STRIP_ROWS][PLACES];
+    real strip[STRIP_PITCH * PLACES]; /* by row and term, or if flipped by term and row */
     place_list rows[ROW_LISTS], terms;
     int64_t a_columns[COLUMNS], b_columns[COLUMNS]; /* offsets */
     const ct_safe_tile *tile;
@@ -43,6 +44,7 @@ static inline void gather(real *to, convtune_dtype dtype, const void *data, int6
 CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64_t offset,
                                    int count);
 CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c);
+static bool transpose_into_panel(tile_state *state); /* false if it leaves that to the caller */
 static void store_rows(const tile_state *state, const place_list *rows, int first);
 
 CT_INLINE real_vec *vectors_at(real *data) { return (real_vec *)data; }
@@ -74,6 +76,8 @@ static void fill_panel(tile_state *state)
 {
     const convtune_dtype dtype = ct_problem_b(state->tile->problem)->dtype;
     const void *b = state->tile->call->b;
+    if (transpose_into_panel(state))
+        return;
     for (int term = 0; term < state->terms.count; term++)
         read_columns(state, state->panel[term], dtype, b, state->b_base + state->terms.offset[term],
                      state->b_columns);
@@ -126,7 +130,7 @@ static void fill_strip(tile_state *state, int first, bool is_padded, const int64
         const int row = first + i;
         const uint32_t inside =
             row >= state->tile->rows ? 0 : (is_padded ? terms_of_row(state, row) : all);
-        real *to = state->strip[i];
+        real *to = state->strip + i * PLACES;
         if (inside == 0) {
             CT_UNROLL
             for (int v = 0; v < PLACES / LANES; v++)
@@ -143,14 +147,42 @@ static void fill_strip(tile_state *state, int first, bool is_padded, const int64
     }
 }
 
-CT_INLINE void multiply_strip(tile_state *state, int first_row, int first_vector, int vectors)
+/* Where a strip's rows are neighbours and share their padding, each term is one load. */
+static bool fill_flipped_strip(tile_state *state, int first, bool is_padded)
+{
+    const place_list *terms = &state->terms;
+    if (terms->a_is_contiguous || first + STRIP_ROWS > state->tile->rows)
+        return false;
+    const uint64_t base = row_offset(state, first);
+    for (int i = 1; i < STRIP_ROWS; i++)
+        if (row_offset(state, first + i) != base + i)
+            return false;
+    const uint32_t inside = is_padded ? terms_of_row(state, first) : all_terms(terms);
+    for (int i = 1; is_padded && i < STRIP_ROWS; i++)
+        if (terms_of_row(state, first + i) != inside)
+            return false;
+    const convtune_dtype dtype = state->a->dtype;
+    const void *a = state->tile->call->a;
+    for (int term = 0, count = terms->count; term < count; term++) {
+        real *to = state->strip + term * STRIP_PITCH;
+        if (inside >> term & 1)
+            copy_neighbours(to, dtype, a, (int64_t)(base + terms->a_offset[term]), STRIP_ROWS);
+        else
+            memset(to, 0, STRIP_PITCH * sizeof *to);
+    }
+    return true;
+}
+
+CT_INLINE void multiply_strip(tile_state *state, int first_row, int first_vector, int vectors,
+                              bool is_flipped)
 {
     real_vec sums[STRIP_ROWS][WIDE_VECTORS] = {{{0}}};
     for (int term = 0; term < state->terms.count; term++) {
         const real_vec *b = vectors_at(state->panel[term]) + first_vector;
         CT_UNROLL
         for (int row = 0; row < STRIP_ROWS; row++) {
-            const real_vec a = state->strip[row][term] - (real_vec){0};
+            const int at = is_flipped ? term * STRIP_PITCH + row : row * PLACES + term;
+            const real_vec a = state->strip[at] - (real_vec){0};
             CT_UNROLL
             for (int v = 0; v < vectors; v++)
                 sums[row][v] = multiply_add(a, b[v], sums[row][v]);
@@ -164,23 +196,27 @@ CT_INLINE void multiply_strip(tile_state *state, int first_row, int first_vector
     }
 }
 
-static __attribute__((noinline)) void add_strip(tile_state *state, int first_row)
+CT_INLINE void add_strip(tile_state *state, int first_row, bool is_flipped)
 {
     int v = 0;
     for (; v + WIDE_VECTORS <= state->vectors; v += WIDE_VECTORS)
-        multiply_strip(state, first_row, v, WIDE_VECTORS);
+        multiply_strip(state, first_row, v, WIDE_VECTORS, is_flipped);
     for (; v < state->vectors; v++)
-        multiply_strip(state, first_row, v, 1);
+        multiply_strip(state, first_row, v, 1, is_flipped);
 }
 
-static void add_by_strips(tile_state *state, bool is_padded)
+static __attribute__((noinline)) void add_by_strips(tile_state *state, bool is_padded)
 {
     int64_t offsets[PLACES];
     for (int term = 0; term < PLACES; term++)
         offsets[term] = (int64_t)(state->terms.a_offset[term] - state->terms.a_offset[0]);
     for (int row = 0; row < state->tile->rows; row += STRIP_ROWS) {
-        fill_strip(state, row, is_padded, offsets);
-        add_strip(state, row);
+        if (fill_flipped_strip(state, row, is_padded)) {
+            add_strip(state, row, true);
+        } else {
+            fill_strip(state, row, is_padded, offsets);
+            add_strip(state, row, false);
+        }
     }
 }
 

@@ -36,6 +36,29 @@ CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64
 
 CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c) { return ct_vec_fma(a, b, c); }
 
+static bool transpose_into_panel(tile_state *state)
+{
+    if (!state->terms.is_contiguous || state->terms.count < PLACES ||
+        state->tile->columns % CT_LANES != 0 ||
+        ct_problem_b(state->tile->problem)->dtype != CONVTUNE_F32)
+        return false;
+    const float *b = state->tile->call->b;
+    const int64_t base = state->b_base + state->terms.offset[0];
+    for (int column = 0; column < state->tile->columns; column += CT_LANES) {
+        for (int term = 0; term < PLACES; term += CT_LANES) {
+            ct_vec square[CT_LANES];
+            CT_UNROLL
+            for (int i = 0; i < CT_LANES; i++)
+                square[i] = ct_vec_load(b + base + state->b_columns[column + i] + term);
+            ct_vec_transpose(square);
+            CT_UNROLL
+            for (int i = 0; i < CT_LANES; i++)
+                ct_vec_store(&state->panel[term + i][column], square[i]);
+        }
+    }
+    return true;
+}
+
 static void store_rows(const tile_state *state, const place_list *rows, int first)
 {
     const ct_safe_tile *tile = state->tile;

@@ -31,6 +31,12 @@ CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64
 
 CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c) { return a * b + c; }
 
+static bool transpose_into_panel(tile_state *state)
+{
+    (void)state;
+    return false;
+}
+
 static void store_rows(const tile_state *state, const place_list *rows, int first)
 {
     const ct_problem *problem = state->tile->problem;
