@@ -77,7 +77,8 @@ static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule)
     if (tiling->stages_source)
         work += source_reads * moving_work(tiling, &view->source, tiling->source_axis);
     if (tiling->packs_vectors && !schedule->shares_vectors)
-        work += input * bands * moving_work(tiling, vectors, CT_VIEW_COLUMN);
+        work +=
+            input * bands * (tiling->tiles_pack ? 1 : moving_work(tiling, vectors, CT_VIEW_COLUMN));
     if (tiling->buffers_sums)
         work += sums * moving_work(tiling, output, CT_VIEW_COLUMN);
     const double partial_sums = schedule->splits > 1 ? 2.0 * (double)schedule->splits * sums : 0;

@@ -15,6 +15,20 @@ static void insert_axis(ct_region *region, int64_t count, int64_t stride)
     region->count[place] = count, region->stride[place] = stride;
 }
 
+/* Lengthens the run by the axes that continue it, and returns the number of runs. */
+static int64_t join_axes(ct_region *region)
+{
+    int64_t runs = 1;
+    for (int i = 0; i < region->rank; i++) {
+        if (runs == 1 && region->stride[i] < region->run_bytes + LINE_BYTES) {
+            region->run_bytes += (region->count[i] - 1) * region->stride[i];
+            region->count[i] = 1;
+        }
+        runs *= region->count[i];
+    }
+    return runs;
+}
+
 void ct_fetch_block(ct_fetcher *fetcher, const void *data, const ct_operand *operand,
                     const ct_block *block)
 {
@@ -29,14 +43,7 @@ void ct_fetch_block(ct_fetcher *fetcher, const void *data, const ct_operand *ope
     }
     if (operand->partner != 0)
         insert_axis(region, 2, operand->partner);
-    int64_t runs = 1;
-    for (int i = 0; i < region->rank; i++) {
-        if (runs == 1 && region->stride[i] < region->run_bytes + LINE_BYTES) {
-            region->run_bytes += (region->count[i] - 1) * region->stride[i];
-            region->count[i] = 1;
-        }
-        runs *= region->count[i];
-    }
+    const int64_t runs = join_axes(region);
     if (region->run_bytes < LINE_BYTES)
         return;
     fetcher->bytes += runs * (region->run_bytes + LINE_BYTES);

@@ -20,7 +20,6 @@ typedef struct igemm_plan {
     ct_tiling tiling;
     ct_schedule schedule;
     filter_use use;
-    ct_layout filter_in_place;
     int64_t panels;       /* of all columns */
     int64_t sums_step;    /* bytes between the buffered sums of a band's boxes */
     int64_t sums_bytes;   /* of them all */
@@ -133,22 +132,23 @@ static void fetch_step(const igemm_run *run, const step *at, ct_fetcher *fetcher
         ct_fetch_block(fetcher, ct_input(run->call, &view->filter), &view->filter, &at->block);
 }
 
-static const ct_layout *place_filter(const igemm_run *run, const ct_block *block, int64_t chunk,
-                                     char *scratch, ct_product *product)
+/* Sets the product's b, and returns its layout. */
+static const ct_layout *place_filter(const igemm_run *run, const step *at, char *panels,
+                                     ct_product *product)
 {
-    const igemm_plan *plan = run->plan;
-    const ct_tiling *tiling = &plan->tiling;
+    const ct_tiling *tiling = &run->plan->tiling;
     const ct_operand *filter = &tiling->view.filter;
-    if (plan->use == FILTER_STREAMED && product->columns % tiling->routines->lanes == 0) {
-        product->b = ct_input(run->call, filter) + ct_block_offset(block, filter);
-        return &plan->filter_in_place;
+    product->copy = NULL;
+    if (run->plan->use == FILTER_STREAMED || (tiling->tiles_pack && at->box == 0)) {
+        product->b = ct_input(run->call, filter) + ct_block_offset(&at->block, filter);
+        product->copy = tiling->packs_vectors ? panels : NULL;
+        return &tiling->unpacked;
     }
-    if (plan->use == FILTER_SHARED) {
-        product->b = shared_panels(run, block, chunk);
-    } else {
-        ct_pack_vectors(tiling, run->call, block, scratch);
-        product->b = scratch;
-    }
+    if (run->plan->use == FILTER_SHARED)
+        panels = shared_panels(run, &at->block, at->chunk);
+    else if (at->box == 0)
+        ct_pack_vectors(tiling, run->call, &at->block, panels);
+    product->b = panels;
     return &tiling->vectors;
 }
 
@@ -160,7 +160,6 @@ static void run_item_in(const igemm_run *run, int64_t item, char *scratch)
     const bool stores = tiling->buffers_sums || !run->epilogue.is_plain;
     ct_fetcher fetcher;
     ct_product product = {.tiling = tiling, .alpha = run->alpha, .fetcher = &fetcher};
-    const ct_layout *vectors = &tiling->vectors;
     step next;
     start_item(plan, item, &next);
     for (bool has_next = true; has_next && next.item == item;) {
@@ -168,8 +167,7 @@ static void run_item_in(const igemm_run *run, int64_t item, char *scratch)
         const ct_block *block = &at.block;
         has_next = advance(plan, &next);
         product.columns = block->count[CT_VIEW_COLUMN];
-        if (at.box == 0)
-            vectors = place_filter(run, block, at.chunk, panels, &product);
+        const ct_layout *vectors = place_filter(run, &at, panels, &product);
         product.b_panel = vectors->panel;
         product.beta = at.chunk == 0 ? run->beta : 1;
         product.c = tiling->buffers_sums
@@ -244,7 +242,7 @@ typedef struct block_limits {
 static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
 {
     const ct_tiling *tiling = &plan->tiling;
-    const int64_t l2 = cpu->l2_bytes, box_bytes = (l2 / 6144) << 10;
+    const int64_t l2 = cpu->l2_bytes, box_bytes = (l2 / 4096) << 10;
     if (plan->use == FILTER_STACK) {
         const int64_t filter =
             CT_STACK_SCRATCH_BYTES / (1 + tiling->stages_source + tiling->buffers_sums);
@@ -353,10 +351,15 @@ static bool choose_places(igemm_plan *plan, ct_error *why)
     const int64_t pixels = ct_volume(view->size, CT_VIEW_PIXEL);
     tiling->stages_source = !ct_source_suits_rows(view);
     tiling->buffers_sums = !ct_operand_is_vectors(view, &view->result);
-    tiling->packs_vectors = true;
+    tiling->packs_vectors = plan->use != FILTER_STREAMED || pixels > CT_TILE_ROWS ||
+                            view->size[CT_VIEW_COLUMN] % tiling->routines->lanes != 0;
+    /* The first box can pack for the others only if it meets all of the filter. */
+    tiling->tiles_pack =
+        plan->use == FILTER_STREAMED || (plan->use != FILTER_SHARED && ct_view_is_pointwise(view) &&
+                                         ct_operand_is_vectors(view, &view->filter) && 1);
     tiling->keeps_panel = plan->use == FILTER_STREAMED;
     if (plan->use == FILTER_STREAMED &&
-        !(ct_operand_is_vectors(view, &view->filter) && pixels <= 64))
+        !(ct_operand_is_vectors(view, &view->filter) && pixels <= 128))
         return ct_decline(why, "it is for few rows, and an f32 filter with neighbouring columns");
     return true;
 }
@@ -394,13 +397,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     plan->schedule = (ct_schedule){.splits = 1,
                                    .bands = count_bands(tiling, limits),
                                    .shares_vectors = plan->use == FILTER_SHARED};
-    tiling->packs_vectors = plan->use != FILTER_STREAMED;
     ct_schedule_tiling(tiling, kernel, &plan->schedule);
-    tiling->packs_vectors =
-        tiling->packs_vectors || tiling->view.size[CT_VIEW_COLUMN] % tiling->routines->lanes != 0;
-    ct_tiling_update(tiling);
-
-    plan->filter_in_place = ct_layout_in_place(tiling, &tiling->view.filter);
     size_memory(plan, kernel);
     kernel->estimated_seconds = plan->schedule.seconds;
     kernel->waste = ct_tiling_waste(tiling);

@@ -21,6 +21,11 @@ static void merge_axes(const ct_product_axis axes[4], ct_product_axis merged[4])
         merged[count++] = (ct_product_axis){.count = 1};
 }
 
+static int64_t count_of(const ct_product_axis axes[4])
+{
+    return axes[0].count * axes[1].count * axes[2].count * axes[3].count;
+}
+
 static int list_segments(const ct_product_axis terms[4], ct_segment *segments)
 {
     int count = 0;
@@ -68,57 +73,106 @@ static int next_tile_rows(int left)
     return left >= 2 * CT_TILE_ROWS ? CT_TILE_ROWS : left > CT_TILE_ROWS ? (left + 1) / 2 : left;
 }
 
-static void run_tiles(const ct_product *product, ct_tile *tile, const row_walk *walk, int count,
-                      int64_t first_panel, int64_t end_panel)
+/* One of the two forms that b is read in: as it is given, and as its copy. */
+typedef struct b_form {
+    const char *data;
+    int64_t step, panel;
+    const ct_tile_set *tiles;
+    ct_segment segments[CT_MAX_SEGMENTS];
+} b_form;
+
+typedef struct product_run {
+    const ct_product *product;
+    ct_tile tile;
+    int64_t steps;
+    const b_form *first, *later; /* for the first rows, and for the rest */
+    row_walk walk;
+} product_run;
+
+static void run_tiles(product_run *run, const b_form *form, int count, int64_t first_panel,
+                      int64_t end_panel)
+{
+    const ct_product *product = run->product;
+    const int64_t width = product->tiling->width, c_panel = product->tiling->sums.panel >> 2;
+    const int lane_bits = __builtin_ctz((unsigned)product->tiling->routines->lanes);
+    ct_tile *tile = &run->tile;
+    for (int row = 0, rows = 0; row < count; row += rows, form = run->later) {
+        rows = next_tile_rows(count - row);
+        tile->a = &run->walk.a[row];
+        tile->c = &run->walk.c[row];
+        tile->b_step = form->step;
+        tile->segments = form->segments;
+        for (int64_t panel = first_panel; panel < end_panel; panel++) {
+            tile->b = form->data + panel * form->panel;
+            tile->copy = (char *)run->later->data + panel * run->later->panel;
+            tile->c_offset = panel * c_panel;
+            tile->columns = (int)ct_min(width, product->columns - panel * width);
+            ct_fetch_some(product->fetcher, tile, run->steps);
+            form->tiles->of[rows - 1][(tile->columns - 1) >> lane_bits](tile);
+        }
+    }
+}
+
+static void run_rows(product_run *run)
+{
+    const ct_product *product = run->product;
+    row_walk *walk = &run->walk;
+    merge_axes(product->rows, walk->axes);
+    memset(walk->index, 0, sizeof walk->index);
+    walk->a_offset = walk->c_offset = 0;
+    const int64_t panels = ct_ceil_div(product->columns, product->tiling->width);
+    const int64_t panels_at_once = product->tiling->keeps_panel ? 1 : panels;
+    int64_t left = count_of(walk->axes);
+    for (const b_form *form = run->first; left > 0; form = run->later) {
+        const int count = left <= MOST_ROWS ? (int)left : BATCH_ROWS;
+        take_rows(product, walk, count);
+        for (int64_t panel = 0; panel < panels; panel += panels_at_once)
+            run_tiles(run, form, count, panel, panel + panels_at_once);
+        left -= count;
+    }
+}
+
+static void describe_copy(const ct_product *product, int segments, b_form *given, b_form *copy)
 {
     const ct_tiling *tiling = product->tiling;
-    const ct_dense_routines *routines = tiling->routines;
-    const ct_tile_set *tiles =
-        tiling->view.paired_axis >= 0 ? routines->pair_tiles : routines->f32_tiles;
-    const int64_t steps = tile->segment_count ? tile->segment_count * tile->segments->length : 0;
-    const int lane_bits = __builtin_ctz((unsigned)routines->lanes);
-    for (int row = 0, rows = 0; row < count; row += rows) {
-        rows = next_tile_rows(count - row);
-        tile->a = &walk->a[row];
-        tile->c = &walk->c[row];
-        for (int64_t panel = first_panel; panel < end_panel; panel++) {
-            tile->b = product->b + panel * product->b_panel;
-            tile->c_offset = panel * (tiling->sums.panel >> 2);
-            tile->columns = (int)ct_min(tiling->width, product->columns - panel * tiling->width);
-            ct_fetch_some(product->fetcher, tile, steps);
-            tiles->of[rows - 1][(tile->columns - 1) >> lane_bits](tile);
-        }
+    copy->data = product->copy;
+    copy->step = tiling->width * 4;
+    /* Where each panel is finished with before the next, they can all use the same place in L1. */
+    const bool reuses = tiling->keeps_panel && count_of(product->rows) <= MOST_ROWS;
+    copy->panel = reuses ? 0 : tiling->vectors.panel;
+    copy->tiles = given->tiles;
+    given->tiles = tiling->routines->copying_tiles;
+    for (int i = 0; i < segments; i++) {
+        copy->segments[i] = given->segments[i];
+        copy->segments[i].b = i * given->segments[i].length * copy->step;
     }
 }
 
 void ct_multiply(const ct_product *product)
 {
+    const ct_tiling *tiling = product->tiling;
     ct_product_axis terms[4];
-    ct_segment segments[CT_MAX_SEGMENTS];
     merge_axes(product->terms, terms);
-    ct_tile tile = {
+
+    /* No initializers, which would clear the long lists. */
+    b_form given, copy;
+    product_run run;
+    given.data = product->b, given.step = terms[0].other, given.panel = product->b_panel;
+    given.tiles =
+        tiling->view.paired_axis >= 0 ? tiling->routines->pair_tiles : tiling->routines->f32_tiles;
+    const int segments = list_segments(terms, given.segments);
+    if (product->copy)
+        describe_copy(product, segments, &given, &copy);
+    run.product = product;
+    run.steps = count_of(terms);
+    run.first = &given, run.later = product->copy ? &copy : &given;
+    run.tile = (ct_tile){
         .a_step = terms[0].a,
-        .b_step = terms[0].other,
-        .segments = segments,
-        .segment_count = list_segments(terms, segments),
+        .segment_count = segments,
         .alpha = product->alpha,
         .beta = product->beta,
-        .prefetch = (uintptr_t)segments,
+        .prefetch = (uintptr_t)&run,
+        .copy_step = tiling->width * 4,
     };
-    row_walk walk; /* no initializer, which would clear the row lists */
-    merge_axes(product->rows, walk.axes);
-    memset(walk.index, 0, sizeof walk.index);
-    walk.a_offset = walk.c_offset = 0;
-
-    const int64_t panels = ct_ceil_div(product->columns, product->tiling->width);
-    const int64_t panels_at_once = product->tiling->keeps_panel ? 1 : panels;
-    int64_t left =
-        walk.axes[0].count * walk.axes[1].count * walk.axes[2].count * walk.axes[3].count;
-    while (left > 0) {
-        const int count = left <= MOST_ROWS ? (int)left : BATCH_ROWS;
-        take_rows(product, &walk, count);
-        for (int64_t panel = 0; panel < panels; panel += panels_at_once)
-            run_tiles(product, &tile, &walk, count, panel, panel + panels_at_once);
-        left -= count;
-    }
+    run_rows(&run);
 }

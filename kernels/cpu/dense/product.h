@@ -15,6 +15,9 @@ typedef struct ct_product {
     char *c;
     ct_product_axis rows[4], terms[4]; /* outermost first */
     int64_t columns, b_panel;
+    /* Optional, for an f32 b that is not packed, and need not be readable beyond its columns. The
+     * first tiles copy it here, as panels like those of tiling->vectors, for the others to read. */
+    char *copy;
     float alpha, beta;
     ct_fetcher *fetcher; /* moved on after each tile */
 } ct_product;

@@ -34,6 +34,11 @@ typedef struct reduce_run {
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
+static const ct_layout *vector_layout(const ct_tiling *tiling)
+{
+    return tiling->tiles_pack ? &tiling->unpacked : &tiling->vectors;
+}
+
 /* Multiplies for the taps of `taps`, over those of the block's pixels that meet the first. */
 static void multiply_taps(ct_product product, const ct_block *block, const ct_block *taps,
                           ct_source source)
@@ -42,7 +47,7 @@ static void multiply_taps(ct_product product, const ct_block *block, const ct_bl
     for (int d = 0; d < CT_DIMS; d++) {
         const ct_window *window = &tiling->view.window[d];
         const int pixel = CT_VIEW_PIXEL + d, tap = CT_VIEW_TAP + d;
-        const int64_t a = tiling->source.stride[pixel], b = tiling->vectors.stride[pixel];
+        const int64_t a = tiling->source.stride[pixel], b = vector_layout(tiling)->stride[pixel];
         const int64_t start = block->first[pixel] * window->stride +
                               taps->first[tap] * window->dilation - window->pad;
         int64_t low = 0, end = block->count[pixel];
@@ -124,7 +129,8 @@ static void sum_chunks(const reduce_run *run, ct_block *block, int64_t first, in
         .b = panels,
         .c = sums,
         .columns = block->count[CT_VIEW_COLUMN],
-        .b_panel = tiling->vectors.panel,
+        .b_panel = vector_layout(tiling)->panel,
+        .copy = tiling->packs_vectors && tiling->tiles_pack ? panels : NULL,
         .alpha = 1,
         .beta = 1,
         .fetcher = &fetcher,
@@ -132,7 +138,7 @@ static void sum_chunks(const reduce_run *run, ct_block *block, int64_t first, in
     memset(sums, 0, (size_t)tiling->sums.bytes);
     for (int64_t chunk = first; chunk < end; chunk++) {
         ct_select_chunk(tiling, chunk, block);
-        if (tiling->packs_vectors)
+        if (!tiling->tiles_pack)
             ct_pack_vectors(tiling, run->call, block, panels);
         else
             product.b = ct_input(run->call, vectors) + ct_block_offset(block, vectors);
@@ -238,30 +244,39 @@ typedef struct block_limits {
     int64_t pixels, sums_bytes, input_bytes;
 } block_limits;
 
+/* Steps this far apart fall in so few of L1's sets that they are always read from L2. */
+static bool crowds_cache(const ct_operand *operand, int64_t most_bytes)
+{
+    const int64_t step = ct_abs(operand->stride[CT_VIEW_WIDTH]);
+    return step > most_bytes && step % 256 == 0;
+}
+
 static void choose_places(ct_tiling *tiling)
 {
     const ct_view *view = &tiling->view;
-    const int64_t channels = view->size[CT_VIEW_CHANNEL], columns = view->size[CT_VIEW_COLUMN];
-    const int64_t near_bytes = 512; /* pixels further apart would crowd a few of L1's sets */
-    const int64_t source_step = ct_abs(view->source.stride[CT_VIEW_WIDTH]);
+    const int64_t rows = ct_volume(view->size, CT_VIEW_WEIGHT), lanes = tiling->routines->lanes;
+    /* A wide tile takes long enough over a step to wait for L2. Staging pays sooner with taps. */
+    const int64_t far_bytes = 128 * lanes;
+    const int64_t far_source_bytes = rows > view->size[CT_VIEW_CHANNEL] ? 512 : far_bytes;
     /* With few channels a tile takes its rows from several taps, so they must share their pixels.
      */
-    tiling->pads_source = channels < 2 * CT_TILE_ROWS && tiling->density < 1;
+    tiling->pads_source = view->size[CT_VIEW_CHANNEL] < 2 * CT_TILE_ROWS && tiling->density < 1;
     tiling->stages_source = tiling->pads_source || !ct_operand_is_words(view, &view->source) ||
-                            (source_step > near_bytes && source_step % 256 == 0);
-    tiling->packs_vectors = !ct_operand_is_vectors(view, &view->result) ||
-                            columns % tiling->routines->lanes != 0 ||
-                            ct_abs(view->result.stride[CT_VIEW_WIDTH]) > 256;
-    if (1 && !tiling->pads_source)
+                            crowds_cache(&view->source, far_source_bytes);
+    if (view->size[CT_VIEW_CHANNEL] >= lanes || view->source.stride[CT_VIEW_CHANNEL] > 4)
         tiling->source_axis = CT_VIEW_WIDTH;
+    tiling->tiles_pack = ct_operand_is_vectors(view, &view->result);
+    tiling->keeps_panel = tiling->tiles_pack && rows <= 16 * CT_TILE_ROWS &&
+                          view->size[CT_VIEW_COLUMN] > tiling->width && ct_view_is_pointwise(view);
+    tiling->packs_vectors = !tiling->tiles_pack || view->size[CT_VIEW_COLUMN] % lanes != 0 ||
+                            crowds_cache(&view->result, tiling->keeps_panel ? 256 : far_bytes);
     tiling->buffers_sums = true;
-    tiling->keeps_panel = 0;
 }
 
 static void cut_sums(ct_tiling *tiling, int64_t bytes)
 {
     const int64_t words = bytes / 4, rows = ct_volume(tiling->view.size, CT_VIEW_WEIGHT);
-    const int64_t columns = ct_max((int64_t)sqrt((double)words / 2), words / rows);
+    const int64_t columns = ct_max((int64_t)sqrt((double)words / 2 * 1), words / rows);
     ct_tiling_cut(tiling, CT_VIEW_COLUMN, ct_max(columns, tiling->width), tiling->width);
     ct_tiling_cut_weights(tiling, words / ct_round_up(tiling->block[CT_VIEW_COLUMN], tiling->width),
                           48);
@@ -333,13 +348,15 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     const split_rule rule = ct_variant_has(kernel, "fixed")   ? SPLIT_FIXED
                             : ct_variant_has(kernel, "stack") ? SPLIT_NEVER
                                                               : SPLIT_THREADS;
-    const int64_t l2 = ct_cpu(kernel->device)->l2_bytes;
+    const ct_cpu_device *cpu = ct_cpu(kernel->device);
     ct_view view;
     if (!ct_view_of(kernel->problem, &view, error) || !ct_view_as_reduction(&view, error) ||
         !ct_variant_start(kernel, view, tiling, error))
         return CONVTUNE_UNSUPPORTED;
     choose_places(tiling);
-    const block_limits limits = {512, (l2 / 2048) << 10, (l2 / 2048) << 10};
+    const int64_t in_l1 = ct_min(cpu->l1_bytes * 2 / 3 / (tiling->width * 4), 256);
+    const block_limits limits = {tiling->keeps_panel ? in_l1 : 256, (cpu->l2_bytes / 2048) << 10,
+                                 (cpu->l2_bytes / 1024) << 10};
     if (!(rule == SPLIT_NEVER ? fit_on_stack(tiling, error) : fit_blocks(tiling, limits, error)))
         return CONVTUNE_UNSUPPORTED;
     const int64_t splits = count_splits(tiling, rule, kernel->threads);

@@ -248,6 +248,7 @@ const ct_dense_routines CT_ISA_NAME(ct_dense) = {
     .lanes = CT_LANES,
     .tile_columns = CT_TILE_COLUMNS,
     .f32_tiles = &CT_ISA_NAME(ct_f32_tiles),
+    .copying_tiles = &CT_ISA_NAME(ct_copying_tiles),
 #ifdef CT_HAS_PAIRS
     .pair_tiles = &CT_ISA_NAME(ct_pair_tiles),
 #endif

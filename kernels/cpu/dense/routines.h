@@ -36,7 +36,7 @@ typedef struct ct_copy {
 
 typedef struct ct_dense_routines {
     int lanes, tile_columns;
-    const ct_tile_set *f32_tiles;
+    const ct_tile_set *f32_tiles, *copying_tiles;
     const ct_tile_set *pair_tiles; /* may be NULL */
     void (*load)(const ct_copy *copy);
     void (*store)(const ct_copy *copy);

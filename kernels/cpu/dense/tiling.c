@@ -68,7 +68,7 @@ int64_t ct_source_extent(const ct_tiling *tiling, int d)
     return tiling->pads_source ? extent : ct_min(extent, window->input);
 }
 
-ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand)
+static ct_layout layout_in_place(const ct_tiling *tiling, const ct_operand *operand)
 {
     ct_layout layout = {.panel = tiling->width * WORD_BYTES};
     memcpy(layout.stride, operand->stride, sizeof layout.stride);
@@ -117,7 +117,7 @@ static ct_layout layout_of(const ct_tiling *tiling, const ct_operand *operand, i
                            bool is_in_scratch)
 {
     if (!is_in_scratch)
-        return ct_layout_in_place(tiling, operand);
+        return layout_in_place(tiling, operand);
     /* Sums for a channels-first filter take its order, so that they leave in long runs. */
     const int last_tap = CT_VIEW_CHANNEL - 1;
     if (first == CT_VIEW_WEIGHT && tiling->view.solves_filter &&
@@ -132,11 +132,12 @@ void ct_tiling_update(ct_tiling *tiling)
     for (int axis = 0; axis < CT_VIEW_AXES; axis++)
         tiling->blocks[axis] = ct_ceil_div(view->size[axis], tiling->block[axis]);
     tiling->source =
-        tiling->stages_source ? staged_layout(tiling) : ct_layout_in_place(tiling, &view->source);
+        tiling->stages_source ? staged_layout(tiling) : layout_in_place(tiling, &view->source);
     tiling->vectors =
         layout_of(tiling, ct_vector_operand(view), tiling->term_axis, tiling->packs_vectors);
     tiling->sums =
         layout_of(tiling, ct_output_operand(view), tiling->row_axis, tiling->buffers_sums);
+    tiling->unpacked = layout_in_place(tiling, ct_vector_operand(view));
     tiling->scratch_bytes = tiling->source.bytes + tiling->vectors.bytes + tiling->sums.bytes;
 }
 

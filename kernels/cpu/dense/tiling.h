@@ -35,12 +35,14 @@ typedef struct ct_tiling {
     /* The algorithm's choices. */
     int64_t block[CT_VIEW_AXES];
     bool stages_source, pads_source, packs_vectors, buffers_sums;
+    bool tiles_pack;  /* the first tiles pack the vectors as they go */
     int source_axis;  /* the innermost of a staged source: its channels, or its width */
     bool keeps_panel; /* a panel stays in L1 while rows pass, and not the other way round */
 
     /* What ct_tiling_update() derives from them. */
     int64_t blocks[CT_VIEW_AXES];
     ct_layout source, vectors, sums;
+    ct_layout unpacked; /* the vectors where they lie */
     int64_t scratch_bytes;
 } ct_tiling;
 
@@ -60,9 +62,6 @@ void ct_tiling_update(ct_tiling *tiling);
 
 /* The most source pixels that a block spans along dimension `d`. */
 int64_t ct_source_extent(const ct_tiling *tiling, int d);
-
-/* The layout of an operand that is used where it lies. */
-ct_layout ct_layout_in_place(const ct_tiling *tiling, const ct_operand *operand);
 
 /* Blocks of the output, and the blocks of terms that each sums. */
 int64_t ct_tiling_outputs(const ct_tiling *tiling);

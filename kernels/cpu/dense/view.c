@@ -190,7 +190,7 @@ static void exchange(ct_view *view, int a, int b, ct_operand *with_a, ct_operand
     view->window[CT_DIMS - 1].input = view->size[CT_VIEW_WIDTH];
 }
 
-static bool is_pointwise(const ct_view *view)
+bool ct_view_is_pointwise(const ct_view *view)
 {
     return is_plain(view, 0) && is_plain(view, 1) && is_plain(view, 2) && is_plain(view, 3);
 }
@@ -198,7 +198,7 @@ static bool is_pointwise(const ct_view *view)
 /* Leaves the width as the one pixel axis. Without groups, one other can become the groups. */
 static bool make_matrices(ct_view *view, ct_error *why)
 {
-    if (!is_pointwise(view) || !is_trivial(view, 1) ||
+    if (!ct_view_is_pointwise(view) || !is_trivial(view, 1) ||
         (!is_trivial(view, 2) && view->size[CT_VIEW_GROUP] > 1))
         return ct_decline(why, "it is not a plain matrix product");
     if (!is_trivial(view, 2)) {
@@ -211,7 +211,7 @@ static bool make_matrices(ct_view *view, ct_error *why)
 bool ct_view_swap(ct_view *view, ct_error *why)
 {
     if (view->solves_filter) {
-        if (!is_pointwise(view))
+        if (!ct_view_is_pointwise(view))
             return ct_decline(why, "it is not a plain matrix product");
         exchange(view, CT_VIEW_CHANNEL, CT_VIEW_COLUMN, &view->source, &view->result);
         return true;

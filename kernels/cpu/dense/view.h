@@ -56,6 +56,9 @@ bool ct_view_as_reduction(ct_view *view, ct_error *why);
 /* Takes the terms of the sum two at a time, as the bf16 instruction does. It comes last. */
 bool ct_view_pair(ct_view *view, ct_error *why);
 
+/* Whether each pixel meets one tap, and the source pixel of the same number. */
+bool ct_view_is_pointwise(const ct_view *view);
+
 /* The share of all (pixel, tap) combinations that meet the source. */
 double ct_view_density(const ct_view *view);
 

@@ -3,23 +3,33 @@
 
 typedef ct_vec tile_sums[CT_TILE_ROWS][CT_TILE_VECTORS];
 
-CT_INLINE ct_vec multiply_add(ct_vec a, ct_vec b, ct_vec sum, bool pairs)
+typedef enum tile_kind { F32, COPYING, PAIR } tile_kind;
+
+CT_INLINE ct_vec multiply_add(ct_vec a, ct_vec b, ct_vec sum, tile_kind kind)
 {
 #ifdef CT_HAS_PAIRS
-    if (pairs)
+    if (kind == PAIR)
         return ct_vec_dot_pairs(a, b, sum);
 #endif
-    (void)pairs;
+    (void)kind;
     return ct_vec_fma(a, b, sum);
 }
 
-CT_INLINE void add_step(tile_sums sums, const char *const *a, int64_t a_offset, const char *b,
-                        int rows, int vectors, bool pairs)
+CT_INLINE void load_b_row(ct_vec *b_row, const char *b, char *copy, int vectors, int last,
+                          tile_kind kind)
 {
-    ct_vec b_row[CT_TILE_VECTORS];
     CT_UNROLL
-    for (int v = 0; v < vectors; v++)
-        b_row[v] = ct_vec_load((const float *)b + v * CT_LANES);
+    for (int v = 0; v < vectors; v++) {
+        const int count = kind == COPYING && v == vectors - 1 ? last : CT_LANES;
+        b_row[v] = ct_vec_load_as(CONVTUNE_F32, b, v * CT_LANES, count);
+        if (kind == COPYING)
+            ct_vec_store((float *)copy + v * CT_LANES, b_row[v]);
+    }
+}
+
+CT_INLINE void add_step(tile_sums sums, const char *const *a, int64_t a_offset, const ct_vec *b_row,
+                        int rows, int vectors, tile_kind kind)
+{
     CT_UNROLL
     for (int row = 0; row < rows; row++) {
         float word;
@@ -27,7 +37,7 @@ CT_INLINE void add_step(tile_sums sums, const char *const *a, int64_t a_offset, 
         const ct_vec spread = ct_vec_splat(word);
         CT_UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = multiply_add(spread, b_row[v], sums[row][v], pairs);
+            sums[row][v] = multiply_add(spread, b_row[v], sums[row][v], kind);
     }
 }
 
@@ -64,7 +74,14 @@ CT_INLINE void fetch_c(const ct_tile *tile, int rows, int vectors)
     __asm__ volatile("" ::: "memory");
 }
 
-CT_INLINE void run_tile(const ct_tile *tile, int rows, int vectors, bool pairs)
+/* Where speed is of no interest, the sizes share one body, which compiles far sooner. */
+#ifdef CT_TARGET_GENERIC_WIDE
+#define BODY CT_OUT_OF_LINE
+#else
+#define BODY CT_INLINE
+#endif
+
+BODY void run_tile(const ct_tile *tile, int rows, int vectors, tile_kind kind)
 {
     fetch_c(tile, rows, vectors);
     tile_sums sums;
@@ -76,20 +93,25 @@ CT_INLINE void run_tile(const ct_tile *tile, int rows, int vectors, bool pairs)
         for (int v = 0; v < vectors; v++)
             sums[row][v] = ct_vec_zero();
     }
-    const int64_t a_step = tile->a_step, b_step = tile->b_step;
+    const int last = tile->columns - (vectors - 1) * CT_LANES;
+    const int64_t a_step = tile->a_step, b_step = tile->b_step, copy_step = tile->copy_step;
     const uintptr_t prefetch_step = tile->prefetch_step;
     uintptr_t prefetch = tile->prefetch;
+    char *copy = tile->copy;
     for (int index = 0; index < tile->segment_count; index++) {
         const ct_segment *segment = &tile->segments[index];
         int64_t a_offset = segment->a;
         const char *b = tile->b + segment->b;
-        for (int64_t left = segment->length; left > 0; left--) {
+        for (int64_t left = segment->length; left != 0; left--) {
+            ct_vec b_row[CT_TILE_VECTORS];
             ct_prefetch(prefetch);
-            add_step(sums, a, a_offset, b, rows, vectors, pairs);
+            load_b_row(b_row, b, copy, vectors, last, kind);
+            add_step(sums, a, a_offset, b_row, rows, vectors, kind);
             a_offset += a_step, b += b_step, prefetch += prefetch_step;
+            if (kind == COPYING)
+                copy += copy_step;
         }
     }
-    const int last = tile->columns - (vectors - 1) * CT_LANES;
     if (tile->beta == 0)
         store_sums(tile, sums, rows, vectors, last, false);
     else
@@ -98,38 +120,25 @@ CT_INLINE void run_tile(const ct_tile *tile, int rows, int vectors, bool pairs)
 
 /* clang-format off */
 #if CT_REGISTERS == 32
-#define EACH_WIDTH(X, set, rows) X(set, rows, 1) X(set, rows, 2) X(set, rows, 3) X(set, rows, 4)
+#define EACH_WIDTH(X, kind, rows) X(kind, rows, 1) X(kind, rows, 2) X(kind, rows, 3) X(kind, rows, 4)
 #else
-#define EACH_WIDTH(X, set, rows) X(set, rows, 1) X(set, rows, 2)
+#define EACH_WIDTH(X, kind, rows) X(kind, rows, 1) X(kind, rows, 2)
 #endif
-#define EACH_SIZE(X, set) EACH_WIDTH(X, set, 1) EACH_WIDTH(X, set, 2) EACH_WIDTH(X, set, 3) \
-                          EACH_WIDTH(X, set, 4) EACH_WIDTH(X, set, 5) EACH_WIDTH(X, set, 6)
-#define DEFINE(set, rows, vectors) \
-    static void set##_##rows##x##vectors(const ct_tile *tile) { run_##set(tile, rows, vectors); }
-#define LIST(set, rows, vectors) [(rows) - 1][(vectors) - 1] = set##_##rows##x##vectors,
+#define EACH_SIZE(X, kind) EACH_WIDTH(X, kind, 1) EACH_WIDTH(X, kind, 2) EACH_WIDTH(X, kind, 3) \
+                          EACH_WIDTH(X, kind, 4) EACH_WIDTH(X, kind, 5) EACH_WIDTH(X, kind, 6)
+#define DEFINE(kind, rows, vectors) \
+    static void tile_##kind##_##rows##x##vectors(const ct_tile *tile) \
+    { run_tile(tile, rows, vectors, kind); }
+#define LIST(kind, rows, vectors) [(rows) - 1][(vectors) - 1] = tile_##kind##_##rows##x##vectors,
 /* clang-format on */
 
-/* Where speed is of no interest, the sizes share one body, which compiles far sooner. */
-#ifdef CT_TARGET_GENERIC_WIDE
-#define BODY CT_OUT_OF_LINE
-#else
-#define BODY CT_INLINE
-#endif
+EACH_SIZE(DEFINE, F32)
+const ct_tile_set CT_ISA_NAME(ct_f32_tiles) = {{EACH_SIZE(LIST, F32)}};
 
-BODY void run_f32(const ct_tile *tile, int rows, int vectors)
-{
-    run_tile(tile, rows, vectors, false);
-}
-
-EACH_SIZE(DEFINE, f32)
-const ct_tile_set CT_ISA_NAME(ct_f32_tiles) = {{EACH_SIZE(LIST, f32)}};
+EACH_SIZE(DEFINE, COPYING)
+const ct_tile_set CT_ISA_NAME(ct_copying_tiles) = {{EACH_SIZE(LIST, COPYING)}};
 
 #ifdef CT_HAS_PAIRS
-BODY void run_pair(const ct_tile *tile, int rows, int vectors)
-{
-    run_tile(tile, rows, vectors, true);
-}
-
-EACH_SIZE(DEFINE, pair)
-const ct_tile_set CT_ISA_NAME(ct_pair_tiles) = {{EACH_SIZE(LIST, pair)}};
+EACH_SIZE(DEFINE, PAIR)
+const ct_tile_set CT_ISA_NAME(ct_pair_tiles) = {{EACH_SIZE(LIST, PAIR)}};
 #endif

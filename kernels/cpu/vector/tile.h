@@ -36,6 +36,8 @@ typedef struct ct_tile {
     float alpha, beta;
     /* Each step fetches this address into L2 and then moves it on. Any values are safe. */
     uintptr_t prefetch, prefetch_step;
+    char *copy; /* for the copying tiles */
+    int64_t copy_step;
 } ct_tile;
 
 typedef void ct_tile_function(const ct_tile *tile);
@@ -46,6 +48,10 @@ typedef struct ct_tile_set {
 } ct_tile_set;
 
 extern const ct_tile_set CT_ISA_NAME(ct_f32_tiles);
+
+/* These read nothing of b beyond its columns, and copy each step's row, filled to whole vectors
+ * with zeros. So b is packed for the tiles that follow, in the shadow of the multiplications. */
+extern const ct_tile_set CT_ISA_NAME(ct_copying_tiles);
 
 #ifdef CT_HAS_PAIRS
 /* Here each word of a and b is two bf16, and both products join the sum. */
