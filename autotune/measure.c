@@ -109,7 +109,7 @@ static convtune_status time_runs(ct_candidates *set, ct_candidate *candidate, ct
                                  int fewest_runs, ct_error *error)
 {
     const double rival = rival_seconds(set, candidate, candidate->workspace_bytes);
-    const double start = ct_now();
+    const double start = ct_now(), earlier = candidate->seconds;
     convtune_status status = CONVTUNE_OK;
     ct_tuner_announce(set->tuner, candidate->name);
     for (int run = 1; run <= MOST_RUNS; run++) {
@@ -120,9 +120,9 @@ static convtune_status time_runs(ct_candidates *set, ct_candidate *candidate, ct
         candidate->seconds = candidate->awaits_timing ? seconds : fmin(candidate->seconds, seconds);
         conclude(candidate, CT_TIMED);
         const double spent = ct_now() - start;
-        /* Very short runs are cheap to repeat and easily disturbed, so none is dropped on one. */
+        /* One disturbed run drops nothing: the earlier one must have been slow too. */
         const double limit = run > 1 ? clearly_slower : spent > 1e-3 ? hopeless : INFINITY;
-        if (candidate->seconds > limit * rival || spent > long_run ||
+        if (fmin(candidate->seconds, earlier) > limit * rival || spent > long_run ||
             (run >= fewest_runs && spent > enough_runs_take))
             break;
     }

@@ -48,3 +48,17 @@ python_tools() {
     fi
     PATH=$environment/bin:$PATH
 }
+
+# Clang with its OpenMP and sanitizer runtimes.
+install_clang() {
+    install_packages clang libomp-dev libclang-rt-dev
+}
+
+# Older sanitizer runtimes crash at start under the wider randomization of newer kernels.
+without_address_randomization() {
+    if setarch -R true 2>/dev/null; then
+        setarch -R "$@"
+    else
+        "$@"
+    fi
+}

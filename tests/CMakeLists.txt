@@ -23,7 +23,7 @@ function(convtune_add_test name)
                                           TIMEOUT 900)
 endfunction()
 
-foreach(folder core autotune api cli bench kernels/cpu kernels/cpu/dense kernels/cpu/winograd
+foreach(folder core autotune api cli bench fuzz release kernels/cpu kernels/cpu/dense kernels/cpu/winograd
                kernels/cpu/grouped kernels/vendor/openblas)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,26 @@
+# A project of somebody else's, in C or in C++ alone, that finds an installed convtune or fetches
+# its source.
+cmake_minimum_required(VERSION 3.22)
+set(LANGUAGE C CACHE STRING "C or CXX")
+set(FETCH_FROM "" CACHE PATH "convtune's source, in place of an installed package")
+project(outside LANGUAGES ${LANGUAGE})
+
+if(FETCH_FROM)
+  include(FetchContent)
+  FetchContent_Declare(convtune SOURCE_DIR ${FETCH_FROM})
+  FetchContent_MakeAvailable(convtune)
+else()
+  find_package(convtune 0.1 CONFIG REQUIRED)
+endif()
+find_package(Threads REQUIRED)
+
+if(LANGUAGE STREQUAL C)
+  set(source threads.c)
+else()
+  set(source product.cpp)
+endif()
+foreach(library convtune convtune_static)
+  add_executable(with_${library} ${source})
+  target_compile_options(with_${library} PRIVATE -Wall -Wextra -Wpedantic -Werror)
+  target_link_libraries(with_${library} PRIVATE convtune::${library} Threads::Threads)
+endforeach()
