@@ -42,7 +42,8 @@ static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *err
              error->message);
     ct_plan_report_set(report, last_rung(plan)->executable, CONVTUNE_FALLBACK);
     report->info.provisional = true;
-    if (error->status != CONVTUNE_OUT_OF_MEMORY) {
+    /* A lack of memory, or a refusal, says nothing about other processes. */
+    if (error->status != CONVTUNE_OUT_OF_MEMORY && error->status != CONVTUNE_UNSUPPORTED) {
         ct_entry *entry = &plan->failure->entry;
         *entry = (ct_entry){.outcome = CT_FAILED,
                             .version = failed->recipe.algorithm->version,

@@ -141,7 +141,8 @@ static void the_callers_allocator_is_used(void **state)
 static void a_failure_at_run_time_is_replaced_and_remembered(void **state)
 {
     (void)state;
-    static const convtune_status failures[] = {CONVTUNE_EXECUTION_FAILED, CONVTUNE_OUT_OF_MEMORY};
+    static const convtune_status failures[] = {CONVTUNE_EXECUTION_FAILED, CONVTUNE_OUT_OF_MEMORY,
+                                               CONVTUNE_UNSUPPORTED};
     for (int i = 0; i < CT_COUNT(failures); i++) {
         planted algorithms[] = {{"cpu.flaky", 1, .version = 1}, {"cpu.steady", 10, .version = 1}};
         fixture with = set_up(algorithms, 2, fresh);
@@ -157,7 +158,7 @@ static void a_failure_at_run_time_is_replaced_and_remembered(void **state)
         assert_int_equal(convtune_plan_describe(plan)->source, CONVTUNE_FALLBACK);
         assert_contains(convtune_plan_describe(plan)->reason,
                         "cpu.flaky failed at run time: planted");
-        /* A mere lack of memory is not held against it. */
+        /* A lack of memory or a refusal is not held against it. */
         assert_plans(with.context, LAYER, DEFAULTS, i ? "cpu.flaky" : "cpu.steady", CONVTUNE_CACHED,
                      NULL);
         tear_down(with, plan);
