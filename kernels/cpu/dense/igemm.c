@@ -250,7 +250,7 @@ static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
                               CT_STACK_SCRATCH_BYTES};
     }
     if (plan->use == FILTER_STREAMED)
-        return (block_limits){32, 128 << 10, l2 / 2, l2};
+        return (block_limits){128, l2 / 4, l2 / 2, l2};
     /* A narrow filter leaves room for more terms. With few pixels, most time goes on reading the
      * filter, which is faster in long runs. */
     const ct_view *view = &tiling->view;

@@ -355,7 +355,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
         return CONVTUNE_UNSUPPORTED;
     choose_places(tiling);
     const int64_t in_l1 = ct_min(cpu->l1_bytes * 2 / 3 / (tiling->width * 4), 256);
-    const block_limits limits = {tiling->keeps_panel ? in_l1 : 256, (cpu->l2_bytes / 2048) << 10,
+    const block_limits limits = {tiling->keeps_panel ? in_l1 : 384, (cpu->l2_bytes / 4096) << 10,
                                  (cpu->l2_bytes / 1024) << 10};
     if (!(rule == SPLIT_NEVER ? fit_on_stack(tiling, error) : fit_blocks(tiling, limits, error)))
         return CONVTUNE_UNSUPPORTED;

@@ -21,6 +21,12 @@ CT_INLINE void ct_vec_store_first(float *data, ct_vec value, int count)
     _mm256_maskstore_ps(data, ct_vec_mask(count), value);
 }
 
+CT_INLINE void ct_vec_store_lanes(float *data, ct_vec value, uint32_t lanes)
+{
+    const ct_vec_bits bits = {1, 2, 4, 8, 16, 32, 64, 128};
+    _mm256_maskstore_ps(data, (__m256i)((bits & lanes) != 0), value);
+}
+
 /* AVX2 has no masks for 16-bit elements. */
 CT_OUT_OF_LINE __m128i ct_load_few_halves(const uint16_t *data, int count)
 {

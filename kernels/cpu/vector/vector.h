@@ -73,6 +73,7 @@ CT_INLINE ct_vec ct_vec_splat(float value);
 CT_INLINE ct_vec ct_vec_fma(ct_vec a, ct_vec b, ct_vec c); /* a * b + c */
 CT_INLINE ct_vec ct_vec_load_first(const float *data, int count);
 CT_INLINE void ct_vec_store_first(float *data, ct_vec value, int count);
+CT_INLINE void ct_vec_store_lanes(float *data, ct_vec value, uint32_t lanes); /* a bit for each */
 CT_INLINE ct_vec ct_vec_load_f16(const uint16_t *data, int count);
 CT_INLINE ct_vec ct_vec_load_bf16(const uint16_t *data, int count);
 CT_INLINE void ct_vec_store_f16(uint16_t *data, ct_vec value, int count);
@@ -87,6 +88,15 @@ CT_INLINE void ct_vec_transpose(ct_vec rows[CT_LANES]);
 #include "kernels/cpu/vector/neon.h"
 #else
 #include "kernels/cpu/vector/generic.h"
+#endif
+
+#if !defined(CT_TARGET_AVX512) && !defined(CT_TARGET_AVX2)
+CT_INLINE void ct_vec_store_lanes(float *data, ct_vec value, uint32_t lanes)
+{
+    for (int lane = 0; lane < CT_LANES; lane++)
+        if (lanes >> lane & 1U)
+            data[lane] = value[lane];
+}
 #endif
 
 /* Into L2. The address is a number, since it may lie outside every object. */
