@@ -7,13 +7,6 @@
 
 enum { AXES = CT_WINOGRAD_BOX_AXES };
 
-static ct_epilogue epilogue_of(const ct_winograd_copy *copy)
-{
-    if (copy->call)
-        return ct_epilogue_of(copy->problem, copy->call);
-    return (ct_epilogue){.alpha = 1, .dtype = copy->dtype, .is_plain = true};
-}
-
 /* ---- Lanes that are neighbours --------------------------------------------------------------- */
 
 CT_INLINE void gather_cell(convtune_dtype dtype, const void *tensor, int64_t offset, int64_t lanes,
@@ -105,26 +98,30 @@ static box_walk ascending(const ct_winograd_box *box)
     return walk;
 }
 
-/* Appends a row of elements to the spans, of which `last` is the latest. */
-static ct_winograd_span *list_row(ct_winograd_span *last, walk_axis row, int64_t offset,
+/* Appends a row of elements to the spans, of which `span` is the latest. */
+static ct_winograd_span *list_row(ct_winograd_span *span, walk_axis row, int64_t offset,
                                   int64_t cell)
 {
-    ct_winograd_span *span = last;
-    int64_t start = span->offset, length = span->length;
-    uint32_t used = span->used;
-    for (int64_t i = 0; i < row.count; i++, offset += row.stride, cell += row.cell_stride) {
-        if (offset < start + length || offset >= start + CT_LANES) {
-            span->length = (int32_t)length;
-            span->used = used;
-            (++span)->offset = start = offset;
-            used = 0;
+    static const int32_t counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ct_vec_int steps;
+    memcpy(&steps, counting, sizeof steps);
+    steps *= (int32_t)row.cell_stride;
+    while (row.count > 0) {
+        int64_t place = offset - span->offset;
+        if (place < span->length || place >= CT_LANES) {
+            (++span)->offset = offset;
+            span->used = 0;
+            place = 0;
         }
-        length = offset - start + 1;
-        used |= 1U << (offset - start);
-        span->cell[offset - start] = (int32_t)cell;
+        const int64_t count = row.stride == 1 ? ct_min(row.count, CT_LANES - place) : 1;
+        const ct_vec_int cells = steps + (int32_t)cell;
+        memcpy(&span->cell[place], &cells, sizeof cells);
+        span->used |= ((1U << count) - 1) << place;
+        span->length = (int32_t)(place + count);
+        row.count -= count;
+        offset += count * row.stride;
+        cell += count * row.cell_stride;
     }
-    span->length = (int32_t)length;
-    span->used = used;
     return span;
 }
 
@@ -217,23 +214,36 @@ CT_OUT_OF_LINE void store_rows(const ct_winograd_span *span, const ct_winograd_c
     }
 }
 
+CT_INLINE void store_used(float *data, ct_vec value, uint32_t lanes)
+{
+#if defined(CT_TARGET_AVX512)
+    _mm512_mask_storeu_ps(data, (__mmask16)lanes, value);
+#elif defined(CT_TARGET_AVX2)
+    const ct_vec_bits signs = lanes << (ct_vec_bits){31, 30, 29, 28, 27, 26, 25, 24};
+    _mm256_maskstore_ps(data, (__m256i)signs, value);
+#else
+    copy_used(lanes, CONVTUNE_F32, &value, data);
+#endif
+}
+
 static void scatter_square(const ct_winograd_span *span, const ct_winograd_copy *copy,
                            const ct_epilogue *epilogue, int64_t lane, int64_t stride)
 {
     const float *cells = copy->cells + lane;
     const uint32_t used = span->used;
-    const int length = span->length;
     ct_vec rows[CT_LANES];
     CT_UNROLL
     for (int i = 0; i < CT_LANES; i++)
         rows[i] = used >> i & 1U ? ct_vec_load(cells + span->cell[i]) : ct_vec_zero();
     ct_vec_transpose(rows);
-    if (epilogue->is_plain && copy->dtype == CONVTUNE_F32 && copy->lanes - lane >= CT_LANES &&
-        (used & (used + 1)) == 0) {
+    if (epilogue->is_plain && copy->dtype == CONVTUNE_F32 && copy->lanes - lane >= CT_LANES) {
         float *to = (float *)copy->tensor + copy->offset + span->offset + lane * stride;
         CT_UNROLL
         for (int i = 0; i < CT_LANES; i++)
-            ct_vec_store_as(CONVTUNE_F32, to, i * stride, rows[i], length);
+            if (used == (1U << CT_LANES) - 1)
+                ct_vec_store(to + i * stride, rows[i]);
+            else
+                store_used(to + i * stride, rows[i], used);
     } else {
         ct_vec stored[CT_LANES];
         CT_UNROLL
@@ -241,6 +251,23 @@ static void scatter_square(const ct_winograd_span *span, const ct_winograd_copy 
             stored[i] = rows[i];
         store_rows(span, copy, epilogue, lane, stride, stored);
     }
+}
+
+/* An epilogue that does not read the tensor is cheapest in the cells, where the bias is a vector.
+ */
+static void finish_cells(const ct_winograd_box *box, const ct_winograd_copy *copy,
+                         const ct_epilogue *epilogue, int64_t lane)
+{
+    ct_epilogue in_place = *epilogue;
+    in_place.dtype = CONVTUNE_F32;
+    float *cells = copy->cells + lane;
+    const ct_vec bias = ct_epilogue_bias(epilogue, copy->bias_offset + lane * copy->bias_stride,
+                                         copy->bias_stride, ct_vec_count(copy->lanes - lane));
+    for (int i = 0; i < box->span_count; i++)
+        for (uint32_t used = box->spans[i].used; used != 0; used &= used - 1) {
+            float *cell = cells + box->spans[i].cell[__builtin_ctz(used)];
+            ct_epilogue_store(&in_place, cell, 0, ct_vec_load(cell), bias, CT_LANES);
+        }
 }
 
 /* ---- Entry points ---------------------------------------------------------------------------- */
@@ -263,18 +290,20 @@ void CT_ISA_NAME(ct_winograd_gather)(ct_winograd_box *box, const ct_winograd_cop
 
 void CT_ISA_NAME(ct_winograd_scatter)(ct_winograd_box *box, const ct_winograd_copy *copy)
 {
-    const ct_epilogue epilogue = epilogue_of(copy);
+    const ct_epilogue plain = {.alpha = 1, .dtype = copy->dtype, .is_plain = true};
+    const ct_epilogue epilogue = copy->call ? ct_epilogue_of(copy->problem, copy->call) : plain;
     if (box->lane_stride == 1) {
-        const ct_epilogue plain = {.alpha = 1, .dtype = CONVTUNE_F32, .is_plain = true};
-        if (epilogue.is_plain && copy->dtype == CONVTUNE_F32)
-            copy_cells(box, copy, CONVTUNE_F32, &plain);
-        else
-            copy_cells(box, copy, copy->dtype, &epilogue);
+        copy_cells(box, copy, copy->dtype, &epilogue);
         return;
     }
     if (box->span_count == 0)
         list_spans(box);
-    for (int64_t lane = 0; lane < copy->lanes; lane += CT_LANES)
+    const bool finishes_early = !epilogue.is_plain && epilogue.beta == 0;
+    for (int64_t lane = 0; lane < copy->lanes; lane += CT_LANES) {
+        if (finishes_early)
+            finish_cells(box, copy, &epilogue, lane);
         for (int i = 0; i < box->span_count; i++)
-            scatter_square(&box->spans[i], copy, &epilogue, lane, box->lane_stride);
+            scatter_square(&box->spans[i], copy, finishes_early ? &plain : &epilogue, lane,
+                           box->lane_stride);
+    }
 }

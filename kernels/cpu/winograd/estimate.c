@@ -81,10 +81,10 @@ static double seconds_of(const ct_cpu_device *cpu, double computing, double movi
 double ct_winograd_least_seconds(const ct_cpu_device *cpu, const ct_winograd_tiling *t,
                                  const ct_winograd_work *work)
 {
-    const double computing =
-        products_cost(t, t->rows / 6.0, ct_ceil_div(t->depth, CT_WINOGRAD_TERMS)) +
-        work->a.lines * work->a.cost + work->b.lines * work->b.cost +
-        work->sums.lines * work->sums.cost;
+    const double computing = products_cost(t, (double)t->rows / CT_WINOGRAD_TILE_ROWS,
+                                           ct_ceil_div(t->depth, CT_WINOGRAD_TERMS)) +
+                             work->a.lines * work->a.cost + work->b.lines * work->b.cost +
+                             work->sums.lines * work->sums.cost;
     return seconds_of(cpu, computing, tensor_line * work->tensor_lines);
 }
 
@@ -105,9 +105,9 @@ double ct_winograd_seconds(const ct_cpu_device *cpu, const ct_winograd_tiling *t
     const double b = work->b.lines * (blocking->share_b ? 1 : s->row_bands);
     const double sums = work->sums.lines * blocking->slices;
     const double computing =
-        products_cost(t, (double)s->row_bands * ct_ceil_div(blocking->band_rows, 6),
-                      (double)s->part_chunks *
-                          ct_ceil_div(blocking->chunk_depth, CT_WINOGRAD_TERMS)) +
+        products_cost(
+            t, (double)s->row_bands * ct_ceil_div(blocking->band_rows, CT_WINOGRAD_TILE_ROWS),
+            (double)s->part_chunks * ct_ceil_div(blocking->chunk_depth, CT_WINOGRAD_TERMS)) +
         a * work->a.cost + b * work->b.cost + sums * work->sums.cost;
 
     const double a_read = work->a.lines * s->panels, b_read = work->b.lines * s->row_bands;
@@ -136,7 +136,9 @@ double ct_winograd_seconds(const ct_cpu_device *cpu, const ct_winograd_tiling *t
  */
 double ct_winograd_most_blocks(const ct_winograd_tiling *tiling)
 {
-    const double error_per_step = 2.3e-8, transform_steps = 8, margin = 4;
+    const double error_per_step = 2.3e-8, transform_steps = 8;
+    /* Channels that are copies of one another round alike, and err up to seven times as much. */
+    const double margin = 8;
     const ct_problem *problem = tiling->problem;
     double error = error_per_step;
     for (int d = 0; d < CT_SPATIAL; d++) {

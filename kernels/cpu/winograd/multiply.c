@@ -4,6 +4,8 @@
 
 enum { FLOAT = sizeof(float), STREAMS = 3 };
 
+_Static_assert((int)CT_WINOGRAD_TILE_ROWS == CT_TILE_ROWS, "bands are planned in whole tiles");
+
 static void fetch_queued(ct_winograd_queue *queue, int64_t lines)
 {
     while (lines > 0 && queue->first < queue->end) {

@@ -40,8 +40,8 @@ enum { CT_WINOGRAD_BOX_AXES = 4 };
 typedef struct ct_winograd_span {
     int64_t offset;
     int32_t length;
-    uint32_t used; /* a bit for each element that belongs to the box */
-    int32_t cell[CT_WINOGRAD_LANES];
+    uint32_t used;                       /* a bit for each element that belongs to the box */
+    int32_t cell[2 * CT_WINOGRAD_LANES]; /* with room to write a whole vector at any element */
 } ct_winograd_span;
 
 /* Elements of a tensor, each the first of several lanes that go side by side into one cell. */
@@ -74,6 +74,9 @@ CT_ISA_DECLARE(ct_winograd_copy_fn, ct_winograd_scatter);
 
 /* The longest running sum in registers. Longer ones would rule out the largest tiles. */
 enum { CT_WINOGRAD_TERMS = 64 };
+
+/* The register tile's, for host code that cannot include it. */
+enum { CT_WINOGRAD_TILE_ROWS = 6 };
 
 typedef struct ct_winograd_queue ct_winograd_queue;
 

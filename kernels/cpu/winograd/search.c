@@ -37,6 +37,15 @@ static int64_t even_piece(int64_t total, int64_t most, int64_t sets, int64_t uni
     return ct_min(total, ct_round_up(ct_ceil_div(total, pieces), unit));
 }
 
+/* Bands are whole register tiles, but channels-first tensors transpose best in whole image rows. */
+static int64_t band_unit(const blocking_search *search)
+{
+    const int64_t row = search->tiling->axis[CT_SPATIAL - 1].tiles;
+    const bool is_transposed = search->tiling->problem->x.stride[CT_CHANNEL] != 1;
+    const bool wants_rows = is_transposed && search->limit == INT64_MAX;
+    return wants_rows && row > CT_WINOGRAD_TILE_ROWS && row <= 64 ? row : CT_WINOGRAD_TILE_ROWS;
+}
+
 static void try_sharing(blocking_search *search, bool share_a, bool share_b, int64_t task_panels)
 {
     search->blocking.share_a = share_a;
@@ -71,10 +80,12 @@ static void try_band(blocking_search *search, int64_t rows)
 
 static void try_bands(blocking_search *search)
 {
-    /* A filter gradient's rows are lanes of a. Other bands are whole register tiles. */
-    const int64_t rows = search->tiling->rows, unit = search->is_wgrad ? CT_WINOGRAD_LANES : 6;
+    const int64_t rows = search->tiling->rows;
+    /* A filter gradient's rows are lanes of a. */
+    const int64_t unit = search->is_wgrad ? CT_WINOGRAD_LANES : band_unit(search);
     search->blocking.band_rows = 0;
-    for (int64_t most = search->is_wgrad ? 16 : 12; most <= 512; most *= 2) {
+    for (int64_t most = search->is_wgrad ? CT_WINOGRAD_LANES : 2 * CT_WINOGRAD_TILE_ROWS;
+         most <= 512; most *= 2) {
         try_band(search, even_piece(rows, most, search->threads, unit));
         try_band(search, even_piece(rows, most, 1, unit));
     }

@@ -39,6 +39,8 @@ static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
         return ct_decline(why, "neighbouring outputs share no inputs");
     if (ct_problem_needs_f64(problem))
         return ct_decline(why, "it computes in f32, not f64");
+    if (problem->pass == CONVTUNE_WGRAD && problem->has_bias)
+        return ct_decline(why, "it adds no bias to a filter gradient");
     if (ct_min(problem->x.size[CT_CHANNEL], problem->y.size[CT_CHANNEL]) < MIN_CHANNELS)
         return ct_decline(why, "a group has fewer than %d input or output channels", MIN_CHANNELS);
     const int64_t taps = ct_tensor_pixels(&problem->w);
@@ -252,7 +254,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 
 const ct_algorithm ct_cpu_winograd = {
     .name = "cpu.winograd",
-    .version = 1,
+    .version = 2,
     .device_kind = "cpu",
     .traits = CT_TRANSFORM | CT_DETERMINISTIC,
     .state_bytes = sizeof(ct_winograd_plan),

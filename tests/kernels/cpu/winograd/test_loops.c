@@ -120,7 +120,7 @@ static void draw_line(uint64_t *seed, ct_text *text)
             append_strides(text, seed, names[i], sizes[i], rank + 2, i == (pass + 2) % 3);
     if (pass != CONVTUNE_WGRAD && draw(seed, 0, 2) == 0)
         ct_append(text, " bias=1 bias_dtype=%s", dtypes[draw(seed, 0, CT_COUNT(dtypes) - 1)]);
-    if (pass != CONVTUNE_WGRAD && draw(seed, 0, 3) == 0)
+    if (draw(seed, 0, 3) == 0)
         ct_append(text, " act=%s", activations[draw(seed, 0, 2)]);
 }
 

@@ -56,6 +56,37 @@ static void long_sums_meet_the_bound(void **state)
                            "conv n=1 c=4096 k=8 in=14x14 filter=3 pad=1 pass=fwd") >= 3);
 }
 
+/* The hardest data known for the largest tiles: every channel of a sum rounds the same way. */
+static void equal_channels_meet_the_bound(void **state)
+{
+    (void)state;
+    enum { CHANNELS = 64, FILTERS = 16, PIXELS = 42 * 42 };
+    static float x[PIXELS * CHANNELS], w[FILTERS * 9 * CHANNELS], y[PIXELS * FILTERS];
+    uint64_t seed = 1;
+    for (int i = 0; i < CT_COUNT(x); i++)
+        x[i] = i % CHANNELS ? x[i - 1] : (float)test_random(&seed, -999999, 999999) / 999999;
+    for (int i = 0; i < CT_COUNT(w); i++)
+        w[i] = i % CHANNELS ? w[i - 1] : (float)test_random(&seed, -999999, 999999) / 999999;
+    const convtune_run_args args = {.size = sizeof args, .a = x, .b = w, .out = y};
+    direct_case c;
+    direct_open(&c, CT_ISA_AVX512, 1, "conv n=1 c=64 k=16 in=42x42 filter=3 pad=1");
+    convtune_problem *problem = test_problem("%s", c.line);
+    static const char *const largest[] = {"f7x7", "f7x6", "f7x5", "f6x6", "f6x5", "f7x4", "f4x7"};
+    int accepted = 0;
+    for (int i = 0; i < CT_COUNT(largest); i++) {
+        if (direct_prepare(&c, largest[i]) != CONVTUNE_OK)
+            continue;
+        accepted++;
+        double error = INFINITY;
+        direct_run(&c, &args, false);
+        assert_ok(convtune_compare(problem, &args, NULL, &error));
+        assert_true(error <= 1);
+    }
+    assert_true(accepted >= 3);
+    convtune_problem_destroy(problem);
+    direct_close(&c);
+}
+
 static void assert_declined(const char *line, const char *reason)
 {
     convtune_problem *problem = test_problem("conv %s", line);
@@ -82,6 +113,7 @@ static void other_problems_are_declined_with_a_reason(void **state)
     assert_declined("n=1 c=16 k=16 in=8x8 filter=3 groups=4", "fewer than 8");
     assert_declined("n=1 c=16 k=16 in=8x8 filter=3x1 stride=1x2", "stride is longer");
     assert_declined("n=1 c=16 k=16 in=8x8 filter=3 stride=2 dilation=2", "stride and a dilation");
+    assert_declined("n=1 c=16 k=16 in=8x8 filter=3 pass=wgrad bias=1", "no bias");
     assert_declined("n=1 c=16 k=16 in=999 filter=513", "too large");
     assert_declined("n=1 c=16 k=16 in=3x3 filter=3", "saves multiplications");
     assert_declined("n=1 c=16 k=16 in=8x8 filter=3 math=strict", "strict");
@@ -91,16 +123,20 @@ static void bad_and_inaccurate_tiles_are_declined(void **state)
 {
     (void)state;
     static const char *const bad[] = {"",     "f",    "f4",  "f4x4x4", "f8x4",    "f0x4", "f-4x4",
-                                      "f1x1", "g4x4", "f4x", "f4x4.",  "f4x4.0m", "f7x7"};
+                                      "f1x1", "g4x4", "f4x", "f4x4.",  "f4x4.0m", "f6x7"};
     direct_case c;
     direct_open(&c, CT_ISA_GENERIC, 1, "conv n=1 c=64 k=16 in=14x14 filter=3 pad=1");
     for (int i = 0; i < CT_COUNT(bad); i++)
         assert_int_equal(direct_prepare(&c, bad[i]), CONVTUNE_UNSUPPORTED);
-    assert_int_equal(direct_prepare(&c, "f6x6"), CONVTUNE_OK);
+    assert_int_equal(direct_prepare(&c, "f6x5"), CONVTUNE_OK);
     direct_close(&c);
 
-    /* Sums of a billion +-1 would not come within 0.25. */
-    direct_open(&c, CT_ISA_GENERIC, 1, "conv n=4096 c=8 k=8 in=512x512 filter=3 pass=wgrad");
+    direct_open(&c, CT_ISA_GENERIC, 1, "conv n=1 c=64 k=16 in=14x14 filter=3 pad=1 dtype=f16");
+    assert_int_equal(direct_prepare(&c, "f7x7"), CONVTUNE_OK);
+    direct_close(&c);
+
+    /* Sums of 66 million +-1 would not come within 0.25. */
+    direct_open(&c, CT_ISA_GENERIC, 1, "conv n=256 c=8 k=8 in=512x512 filter=3 pass=wgrad");
     assert_int_equal(direct_prepare(&c, "f6x6"), CONVTUNE_UNSUPPORTED);
     assert_int_equal(direct_prepare(&c, "f2x2"), CONVTUNE_OK);
     direct_close(&c);
@@ -200,6 +236,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(offered_variants_pass_the_check),
         cmocka_unit_test(long_sums_meet_the_bound),
+        cmocka_unit_test(equal_channels_meet_the_bound),
         cmocka_unit_test(other_problems_are_declined_with_a_reason),
         cmocka_unit_test(bad_and_inaccurate_tiles_are_declined),
         cmocka_unit_test(some_variant_fits_a_small_workspace),
