@@ -1,6 +1,6 @@
 # The tests drive the real command. `convtune-planted` is the same command on a library whose
 # algorithms misbehave on request.
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 add_executable(convtune_planted planted.c)
 target_link_libraries(convtune_planted PRIVATE convtune_cli_objects convtune_static
@@ -21,9 +21,3 @@ set_tests_properties(cli_usage cli_import PROPERTIES LABELS quick)
 convtune_add_test(cli_import_mutations test_import_mutations.c fuzz_import.c
                   ENVIRONMENT SAMPLES=${CMAKE_CURRENT_SOURCE_DIR}/samples)
 target_link_libraries(test_cli_import_mutations PRIVATE convtune_cli_importers convtune_static)
-
-if(CMAKE_C_COMPILER_ID STREQUAL Clang AND CONVTUNE_SANITIZE MATCHES fuzzer-no-link)
-  add_executable(fuzz_import fuzz_import.c)
-  target_link_libraries(fuzz_import PRIVATE convtune_cli_importers convtune_static)
-  target_link_options(fuzz_import PRIVATE -fsanitize=fuzzer)
-endif()

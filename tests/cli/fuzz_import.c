@@ -1,8 +1,11 @@
-/* Feeds any bytes to the importers. Whatever they find must be a valid problem line.
+/* Feeds any bytes to the importers. Whatever they find must be a valid problem line. To fuzz, with
+ * the library built in build/:
  *
- *   CC=clang cmake -B fuzz -DCONVTUNE_TESTS=ON -DCONVTUNE_SANITIZE=address,undefined,fuzzer-no-link
- *   cmake --build fuzz --target fuzz_import
- *   mkdir corpus && fuzz/bin/fuzz_import -max_total_time=60 corpus tests/cli/samples */
+ *   clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
+ *       -I. -Iinclude tests/cli/fuzz_import.c $(find cli/import -name '*.c') cli/output.c \
+ *       cli/progress.c -Lbuild/lib -lconvtune -o build/bin/fuzz_import
+ *   mkdir -p build/corpus
+ *   LD_LIBRARY_PATH=build/lib build/bin/fuzz_import build/corpus tests/cli/samples */
 #include "tests/cli/fuzz_import.h"
 
 #include "cli/import/import.h"

@@ -22,7 +22,7 @@ class Import(CommandTest):
                 output, errors = self.call("import", "-", text=log, status=0 if problems else 2)
                 self.assertEqual(output.splitlines(), problems, errors)
                 self.assertEqual(len(errors.splitlines()), len(complaints), errors)
-                for line, words in zip(errors.splitlines(), complaints):
+                for line, words in zip(errors.splitlines(), complaints, strict=True):
                     self.assertRegex(line, rf"^<stdin>:\d+: .*{re.escape(words)}")
 
     def test_xla(self) -> None:
@@ -35,7 +35,8 @@ class Import(CommandTest):
         self.check_cases("miopen.txt")
 
     def test_an_untidy_paste_keeps_its_line_numbers(self) -> None:
-        log = f"\ufeff--dt=f16\r\none \\\r\ntwo\0\r\n\033[1;31m{DESCRIPTOR}\033[0m\u00a0x\r\ng3{DESCRIPTOR}"
+        log = "\ufeff--dt=f16\r\none \\\r\ntwo\0\r\n"
+        log += f"\033[1;31m{DESCRIPTOR}\033[0m\u00a0x\r\ng3{DESCRIPTOR}"
         output, errors = self.call("import", self.write("log", log))
         self.assertEqual(output, PROBLEM + " dtype=f16\n")
         self.assertRegex(errors, "^log:5: benchdnn: groups")

@@ -21,7 +21,7 @@ class Tune(CommandTest):
             [(row["problem"][:4], row["pass"], row["count"]) for row in cold],
             [("conv", "fwd", 3), ("conv", "dgrad", 3), ("conv", "wgrad", 3), ("gemm", "fwd", 1)],
         )
-        for first, second in zip(cold, self.rows(*arguments)):
+        for first, second in zip(cold, self.rows(*arguments), strict=True):
             self.assertEqual((first["source"], first["reason"]), ("measured", None))
             self.assertEqual((second["source"], second["device"]), ("cached", "cpu"))
             self.assertEqual(first["algorithm"], second["algorithm"])
