@@ -171,6 +171,13 @@ static bool set_key(contender *extra, convtune_context_options *context, char *k
     return true;
 }
 
+static int use_own_context(const lineup *all, contender *c, convtune_context_options options)
+{
+    options.device = convtune_context_describe(all->context)->device;
+    c->context = NULL;
+    return ct_exit_after(convtune_context_create(&options, &c->context));
+}
+
 static int add_extra(lineup *all, const settings *given, const char *text)
 {
     if (!has_room(all))
@@ -179,7 +186,6 @@ static int add_extra(lineup *all, const settings *given, const char *text)
     extra.name = text;
     const convtune_context_options *usual = &given->common.context;
     convtune_context_options context = *usual;
-    context.device = convtune_context_describe(all->context)->device;
     char *rest = keep(all, ct_new_string("%s", text));
     for (char *key = NULL; (key = strtok_r(rest, " ", &rest));)
         if (!set_key(&extra, &context, key))
@@ -188,9 +194,7 @@ static int add_extra(lineup *all, const settings *given, const char *text)
         return CT_EXIT_USAGE;
     if (context.threads == usual->threads && !context.isa && context.cache_dir == usual->cache_dir)
         return CT_EXIT_DONE;
-    convtune_context **own = &all->contenders[all->count - 1].context;
-    *own = NULL;
-    return ct_exit_after(convtune_context_create(&context, own));
+    return use_own_context(all, &all->contenders[all->count - 1], context);
 }
 
 int lineup_create(lineup *created, const settings *given)
@@ -209,6 +213,12 @@ int lineup_create(lineup *created, const settings *given)
     for (char *name = NULL; (name = strtok_r(rest, ",", &rest));)
         if (!add_named(created, given, name))
             return CT_EXIT_USAGE;
+    /* A vendor that cannot run a row is shown as such, and needs no warning of a fallback. */
+    convtune_context_options quiet = given->common.context;
+    quiet.log_level = CONVTUNE_LOG_ERROR;
+    for (int i = 0; i < created->count && status == CT_EXIT_DONE; i++)
+        if (created->contenders[i].is_peer && created->contenders[i].context)
+            status = use_own_context(created, &created->contenders[i], quiet);
     for (int i = 0; i < given->extra_count && status == CT_EXIT_DONE; i++)
         status = add_extra(created, given, given->extras[i]);
     if (status == CT_EXIT_DONE && created->count == 0) {

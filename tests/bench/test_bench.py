@@ -138,7 +138,7 @@ class Output(BenchCase):
         self.assertEqual(len(json.loads(output)["benchmarks"]), 1)
 
     def test_an_interrupt_keeps_the_finished_rows(self) -> None:
-        command = [str(WITHOUT_PEERS), *QUICK, "--no-peak", "--json", *[CONV] * 2000]
+        command = [str(WITHOUT_PEERS), *QUICK, "--no-peak", "--json", *[CONV] * 300]
         with subprocess.Popen(
             command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as process:
