@@ -1,0 +1,274 @@
+/* Turns tensor cores' sums into output.
+ *
+ * A lane holds pairs of columns, which would make for narrow stores. So each warp passes its sums
+ * through shared memory, in patches of 16 rows by 64 columns of f32, and reads them
+ * back as units of 8 columns. Loops over patches stay rolled, which keeps the code small. */
+#pragma once
+
+#include "kernels/cuda/tensor/digits.cuh"
+
+namespace ct {
+
+constexpr int patch_rows = 16, patch_columns = 64;
+constexpr int patch_bytes = patch_rows * patch_columns * sizeof(float);
+
+using Unit = float[CT_UNIT];
+using Quad = Vector<float, 4>;
+using Chunk = Vector<uint32_t, 4>;
+
+/* The offset of a row that does not exist. */
+constexpr int64_t no_row = INT64_MIN;
+
+struct OutputColumns {
+    int64_t offset;
+    int count; /* of the unit's columns that exist; may be negative */
+};
+
+CT_DEVICE int64_t locate_row(const ct_output &output, int piece, int row)
+{
+    if (row >= output.rows.size)
+        return no_row;
+    if (output.rows.is_linear)
+        return row * output.rows.stride[0];
+    const Digits at = to_digits(row, output.rows.radix);
+    const int *limit = output.piece[piece].limit;
+    const bool exists = at[0] < limit[0] && at[1] < limit[1] && at[2] < limit[2];
+    return exists ? offset_of(at, output.rows.stride) : no_row;
+}
+
+/* The type is tested once, so that all the loads are in flight together. */
+CT_BULKY void load_unit(Unit &unit, convtune_dtype dtype, const void *data, int64_t offset,
+                        int64_t stride, int count)
+{
+    if (dtype == CONVTUNE_F32) {
+        const float *first = static_cast<const float *>(data) + offset;
+        CT_UNROLL
+        for (int i = 0; i < CT_UNIT; i++)
+            unit[i] = i < count ? load_global(first + i * stride) : 0.0F;
+        return;
+    }
+    const uint16_t *first = static_cast<const uint16_t *>(data) + offset;
+    CT_UNROLL
+    for (int i = 0; i < CT_UNIT; i++) {
+        const uint16_t bits = i < count ? load_global(first + i * stride) : uint16_t{0};
+        unit[i] = dtype == CONVTUNE_F16 ? to_float(f16{bits}) : to_float(bf16{bits});
+    }
+}
+
+/* The offset includes that of the tile's group, split and piece. */
+CT_DEVICE OutputColumns locate_columns(const ct_output &output, const Tile &tile, int column)
+{
+    OutputColumns columns = {column * output.columns.stride[0], output.columns.size - column};
+    if (!output.columns.is_linear && columns.count > 0) {
+        const Digits at = to_digits(column, output.columns.radix);
+        columns.offset = offset_of(at, output.columns.stride);
+        columns.count = output.channels - at[0];
+    }
+    columns.offset += tile.group * output.group_stride + tile.split * output.split_stride +
+                      output.piece[tile.piece].offset;
+    return columns;
+}
+
+CT_DEVICE void load_bias(Unit &bias, const ct_output &output, const Tile &tile, int column,
+                         int count)
+{
+    if (output.epilogue.bias)
+        load_unit(bias, output.epilogue.bias_dtype, output.epilogue.bias,
+                  tile.group * output.bias_group_stride + column * output.bias_stride,
+                  output.bias_stride, count);
+}
+
+/* 16 bytes of output. */
+template <class T>
+CT_DEVICE Chunk pack_chunk(const float *values)
+{
+    Chunk chunk;
+    CT_UNROLL
+    for (int i = 0; i < 4; i++) {
+        if constexpr (sizeof(T) == 4)
+            chunk[i] = bit_cast<uint32_t>(values[i]);
+        else
+            chunk[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+    }
+    return chunk;
+}
+
+CT_BULKY void store_unit(const ct_output &output, const Unit &unit, int64_t offset, int count)
+{
+    const ct_cuda_epilogue &epilogue = output.epilogue;
+    const int64_t stride = output.columns.stride[0];
+    if (epilogue.out_dtype == CONVTUNE_F32) {
+        float *first = static_cast<float *>(epilogue.out) + offset;
+        if (output.is_vector) {
+            store_global(reinterpret_cast<Chunk *>(first), pack_chunk<float>(unit));
+            store_global(reinterpret_cast<Chunk *>(first) + 1, pack_chunk<float>(unit + 4));
+            return;
+        }
+        CT_UNROLL
+        for (int i = 0; i < CT_UNIT; i++) {
+            if (i < count)
+                store_global(first + i * stride, unit[i]);
+        }
+        return;
+    }
+    uint16_t *first = static_cast<uint16_t *>(epilogue.out) + offset;
+    const Chunk pairs =
+        epilogue.out_dtype == CONVTUNE_F16 ? pack_chunk<f16>(unit) : pack_chunk<bf16>(unit);
+    if (output.is_vector) {
+        store_global(reinterpret_cast<Chunk *>(first), pairs);
+        return;
+    }
+    CT_UNROLL
+    for (int i = 0; i < CT_UNIT; i++) {
+        if (i < count)
+            store_global(first + i * stride, static_cast<uint16_t>(pairs[i / 2] >> 16 * (i % 2)));
+    }
+}
+
+template <convtune_activation activation>
+CT_DEVICE void activate_unit(convtune_activation wanted, Unit &unit)
+{
+    if (wanted != activation)
+        return;
+    CT_UNROLL
+    for (float &value : unit)
+        value = activate(activation, value);
+}
+
+/* Any epilogue, for any strides. */
+CT_DEVICE void finish_unit(const ct_output &output, const Tile &tile, int row, int column,
+                           Unit &unit)
+{
+    const int64_t row_offset = locate_row(output, tile.piece, row);
+    const OutputColumns columns = locate_columns(output, tile, column);
+    if (row_offset == no_row || columns.count <= 0)
+        return;
+    const ct_cuda_epilogue &epilogue = output.epilogue;
+    const int64_t offset = row_offset + columns.offset;
+    Unit bias = {}, old = {};
+    load_bias(bias, output, tile, column, columns.count);
+    if (epilogue.beta != 0)
+        load_unit(old, epilogue.out_dtype, epilogue.out, offset, output.columns.stride[0],
+                  columns.count);
+    CT_UNROLL
+    for (int i = 0; i < CT_UNIT; i++)
+        unit[i] = epilogue.alpha * unit[i] + (epilogue.beta * old[i] + bias[i]);
+    activate_unit<CONVTUNE_RELU>(epilogue.activation, unit);
+    activate_unit<CONVTUNE_GELU>(epilogue.activation, unit);
+    activate_unit<CONVTUNE_SILU>(epilogue.activation, unit);
+    store_unit(output, unit, offset, columns.count);
+}
+
+/* Swizzled so that no write of pairs, and no read of units in either direction, has conflicts. */
+CT_DEVICE uint32_t patch_offset(uint32_t row, uint32_t quad)
+{
+    return row * (patch_bytes / patch_rows) + 16 * (quad ^ quad / 8 ^ row % 4 * 2 ^ row / 4 % 2);
+}
+
+CT_BULKY void write_patch(char *patch, const float *sums)
+{
+    const uint32_t lane = threadIdx.x % 32;
+    const uint32_t first = patch_offset(lane / 4, lane % 4 / 2) + lane % 2 * 8;
+    CT_UNROLL
+    for (int i = 0; i < 16; i++) {
+        char *pair = patch + (first ^ patch_offset(0, i / 2 * 2)) + i % 2 * (patch_bytes / 2);
+        store_shared(reinterpret_cast<Vector<float, 2> *>(pair), {{sums[2 * i], sums[2 * i + 1]}});
+    }
+}
+
+template <int count>
+CT_DEVICE void read_patch(float (&values)[count], const char *patch, int row, int column)
+{
+    CT_UNROLL
+    for (int i = 0; i < count; i += 4) {
+        const char *source = patch + (patch_offset(row, column / 4) ^ i * 4);
+        const Quad quad = load_shared(reinterpret_cast<const Quad *>(source));
+        CT_UNROLL
+        for (int j = 0; j < 4; j++)
+            values[i + j] = quad[j];
+    }
+}
+
+template <class T, int rows>
+CT_DEVICE void store_rows(T *first, const int64_t (&offsets)[rows],
+                          const float (&values)[rows][16 / sizeof(T)])
+{
+    CT_UNROLL
+    for (int i = 0; i < rows; i++) {
+        const Chunk chunk = pack_chunk<T>(values[i]);
+        if (offsets[i] != no_row)
+            store_global(reinterpret_cast<Chunk *>(first + offsets[i]), chunk);
+    }
+}
+
+/* The usual case. Each lane stores one chunk of several rows, and no branch lies between them, so
+ * their latencies overlap. The first 16 lanes locate the rows for all. */
+template <int width>
+CT_BULKY void finish_simple_patch(const ct_output &output, const Tile &tile, const char *patch,
+                                  int first_row, int first_column)
+{
+    constexpr int lanes_across = patch_columns / width, lanes_down = 32 / lanes_across;
+    constexpr int passes = patch_rows / lanes_down;
+    const ct_cuda_epilogue &epilogue = output.epilogue;
+    const uint32_t lane = threadIdx.x % 32;
+    const int row = lane / lanes_across, column = lane % lanes_across * width;
+    float values[passes][width];
+    CT_UNROLL
+    for (int i = 0; i < passes; i++)
+        read_patch(values[i], patch, row + i * lanes_down, column);
+    const int64_t located = locate_row(output, tile.piece, first_row + lane % patch_rows);
+    const OutputColumns columns = locate_columns(output, tile, first_column + column);
+
+    if (!epilogue.is_plain) {
+        const float floor = epilogue.activation == CONVTUNE_RELU ? 0.0F : -INFINITY;
+        Unit bias = {};
+        load_bias(bias, output, tile, first_column + column, columns.count > 0 ? width : 0);
+        CT_UNROLL
+        for (int i = 0; i < passes * width; i++) {
+            const float value = epilogue.alpha * values[i / width][i % width] + bias[i % width];
+            values[i / width][i % width] = value < floor ? floor : value;
+        }
+    }
+    int64_t offsets[passes];
+    CT_UNROLL
+    for (int i = 0; i < passes; i++)
+        offsets[i] = __shfl_sync(~0U, located, row + i * lanes_down);
+    if (columns.count <= 0)
+        return;
+    if constexpr (width == 4)
+        store_rows(static_cast<float *>(epilogue.out) + columns.offset, offsets, values);
+    else if (epilogue.out_dtype == CONVTUNE_F16)
+        store_rows(static_cast<f16 *>(epilogue.out) + columns.offset, offsets, values);
+    else
+        store_rows(static_cast<bf16 *>(epilogue.out) + columns.offset, offsets, values);
+}
+
+/* Lanes run in the direction in which the output is contiguous. */
+CT_BULKY void finish_any_patch(const ct_output &output, const Tile &tile, const char *patch,
+                               int first_row, int first_column)
+{
+    CT_NO_UNROLL
+    for (int i = threadIdx.x % 32; i < patch_rows * patch_columns / CT_UNIT; i += 32) {
+        const int row = output.along_rows ? i % 16 : i / 8;
+        const int column = CT_UNIT * (output.along_rows ? i / 16 : i % 8);
+        Unit unit;
+        read_patch(unit, patch, row, column);
+        finish_unit(output, tile, first_row + row, first_column + column, unit);
+    }
+}
+
+/* The whole warp must have finished writing the patch. */
+CT_DEVICE void finish_patch(const ct_output &output, const Tile &tile, const char *patch, int row,
+                            int column)
+{
+    if (row >= output.rows.size || column >= output.columns.size)
+        return;
+    if (!output.is_simple)
+        finish_any_patch(output, tile, patch, row, column);
+    else if (output.epilogue.out_dtype == CONVTUNE_F32)
+        finish_simple_patch<4>(output, tile, patch, row, column);
+    else
+        finish_simple_patch<8>(output, tile, patch, row, column);
+}
+
+} // namespace ct

@@ -1,0 +1,227 @@
+/* cuda.mma: tensor cores through mma.sync, for sm_80 and later. */
+#include "kernels/cuda/tensor/mma_tiles.h"
+#include "kernels/cuda/tensor/plan.h"
+
+#include <stdio.h>
+
+extern const ct_cuda_module ct_cuda_module_mma_f16, ct_cuda_module_mma_bf16,
+    ct_cuda_module_mma_tf32;
+
+typedef struct instance {
+    const char *form;
+    int rows, columns, warps, stages, blocks_per_sm;
+} instance;
+
+#define INSTANCE(form, ...) {#form, __VA_ARGS__},
+static const instance tf32_instances[] = {CT_MMA_TILES(INSTANCE)};
+static const instance half_instances[] = {CT_MMA_TILES(INSTANCE) CT_MMA_HALF_TILES(INSTANCE)};
+#undef INSTANCE
+
+static const ct_cuda_module *module_for(convtune_dtype dtype)
+{
+    if (dtype == CONVTUNE_F32)
+        return &ct_cuda_module_mma_tf32;
+    return dtype == CONVTUNE_F16 ? &ct_cuda_module_mma_f16 : &ct_cuda_module_mma_bf16;
+}
+
+static int list_tiles(const ct_cuda_device *device, const ct_product *product, ct_tile *tiles)
+{
+    const convtune_dtype dtype = product->a.tensor.dtype;
+    const instance *instances = dtype == CONVTUNE_F32 ? tf32_instances : half_instances;
+    const int total = dtype == CONVTUNE_F32 ? CT_COUNT(tf32_instances) : CT_COUNT(half_instances);
+    const char form[] = {product->a.is_transposed ? 't' : 'n', product->b.is_transposed ? 't' : 'n',
+                         0};
+    int count = 0;
+    for (const instance *next = instances; next < instances + total; next++) {
+        const int shared_bytes = next->stages * (next->rows + next->columns) * CT_STEP_BYTES;
+        if (strcmp(next->form, form) != 0 || shared_bytes > device->shared_per_block)
+            continue;
+        /* The driver keeps 1 KiB of shared memory for each block. */
+        const int blocks =
+            (int)ct_min(next->blocks_per_sm, device->shared_per_sm / (shared_bytes + 1024));
+        ct_tile *tile = &tiles[count++];
+        *tile = (ct_tile){
+            .rows = next->rows,
+            .columns = next->columns,
+            .blocks_per_sm = blocks,
+            .hides_stores = blocks > 1,
+            .function = {.module = module_for(dtype),
+                         .threads = 32 * next->warps,
+                         .shared_bytes = shared_bytes},
+        };
+        snprintf(tile->function.name, sizeof tile->function.name, "ct_%s_%s_%dx%d",
+                 tile->function.module->name, form, next->rows, next->columns);
+    }
+    return count;
+}
+
+/* The fields of a position: see ct_place. */
+typedef struct position_layout {
+    uint32_t one[CT_SPATIAL]; /* the lowest bit of each field; 0 for an axis with no padding */
+    uint32_t guards, sizes;
+    int bits;
+} position_layout;
+
+static position_layout lay_out_position(const ct_product *product)
+{
+    position_layout layout = {0};
+    for (int i = 0; i < CT_SPATIAL; i++) {
+        const ct_window *window = &product->window[i];
+        const int64_t reach = ct_window_reach(window);
+        if (window->lowest >= 0 && reach < window->size)
+            continue;
+        /* A coordinate, and a coordinate less the size, must both lie within +-2^width. */
+        int width = 0;
+        while ((INT64_C(1) << width) < ct_max(reach + 1, window->size - window->lowest))
+            width++;
+        if (layout.bits + width < 31) {
+            layout.one[i] = 1U << layout.bits;
+            layout.guards += layout.one[i] << width;
+            layout.sizes += layout.one[i] * (uint32_t)window->size;
+        }
+        layout.bits += width + 1;
+    }
+    return layout;
+}
+
+static bool fits(const ct_product *product, ct_error *why)
+{
+    return lay_out_position(product).bits <= 31 ||
+           ct_decline(why, "the padded image's coordinates do not fit in 31 bits");
+}
+
+/* The span's sizes and strides, in chunks. */
+static void count_in_chunks(ct_span *span, bool is_contiguous, int64_t per_chunk, ct_place *steps)
+{
+    if (is_contiguous) {
+        span->size[0] /= per_chunk;
+        span->stride[0] = per_chunk;
+    }
+    for (int i = 0; i < CT_DIGITS; i++)
+        steps[i].offset = (uint32_t)(span->stride[i] / per_chunk);
+}
+
+static ct_mma_operand describe_operand(const ct_operand *operand, const void *data)
+{
+    const int64_t bytes = ct_dtype_bytes(operand->tensor.dtype);
+    ct_mma_operand result = {
+        .data = data,
+        .group_bytes = operand->tensor.stride[CT_GROUP] * bytes,
+        .guards = 1U << 31,
+        .sizes = 1U << 31,
+    };
+    ct_span across = operand->across, depth = operand->depth;
+    count_in_chunks(&across, operand->is_transposed, 16 / bytes, result.across_step);
+    count_in_chunks(&depth, !operand->is_transposed, 16 / bytes, result.depth_step);
+    result.last = (int)ct_span_count(&across) - 1;
+    result.across_radix = ct_make_radix(across.size);
+    result.depth_base = ct_make_divisor(depth.size[0]);
+    return result;
+}
+
+/* Adds what a pixel, a tap and each piece's first tap do to the image's positions. */
+static void describe_image(const ct_product *product, const ct_product_launch *launch,
+                           ct_mma_operand *image)
+{
+    const position_layout layout = lay_out_position(product);
+    const ct_tensor *tensor = &ct_product_image(product)->tensor;
+    const int64_t per_chunk = 16 / ct_dtype_bytes(tensor->dtype);
+    ct_place *pixel_steps = product->sums_pixels ? image->depth_step : image->across_step;
+    ct_place *tap_steps = product->sums_pixels ? image->across_step : image->depth_step;
+    image->guards += layout.guards;
+    image->sizes += layout.sizes;
+    for (int piece = 0; piece < launch->piece_count; piece++)
+        image->origin[piece].position = layout.guards;
+    for (int i = 0; i < CT_SPATIAL; i++) {
+        pixel_steps[i].position = (uint32_t)product->window[i].stride * layout.one[i];
+        tap_steps[i + 1].position = (uint32_t)product->window[i].step * layout.one[i];
+        for (int piece = 0; piece < launch->piece_count; piece++) {
+            const uint32_t first = (uint32_t)launch->pieces[piece].phase[i].first;
+            image->origin[piece].offset +=
+                first * (uint32_t)(tensor->stride[CT_WIDTH - i] / per_chunk);
+            image->origin[piece].position += first * layout.one[i];
+        }
+    }
+}
+
+static void describe_piece(const ct_product *product, const ct_piece *piece, int index,
+                           ct_mma_params *params)
+{
+    ct_mma_piece *result = &params->piece[index];
+    result->depth = (int)piece->depth;
+    for (int i = 0; i < 2; i++) {
+        const int64_t base =
+            product->sums_pixels ? product->b.depth.size[i + 1] : piece->phase[i].taps;
+        result->depth_base[i] = ct_make_divisor(ct_max(base, 1));
+    }
+    if (product->sums_pixels)
+        return;
+    const ct_tensor *filter = &product->b.tensor;
+    int64_t first_tap = 0;
+    for (int i = 0; i < CT_SPATIAL; i++)
+        first_tap += piece->phase[i].first_tap * filter->stride[CT_WIDTH - i];
+    params->b.origin[index].offset = (uint32_t)(first_tap * ct_dtype_bytes(filter->dtype) / 16);
+}
+
+static convtune_status launch_product(const ct_tensor_plan *plan, const ct_product_launch *launch,
+                                      ct_error *error)
+{
+    const ct_product *product = &plan->product;
+    ct_mma_params params = {
+        .schedule = launch->schedule,
+        .a = describe_operand(&product->a, launch->a),
+        .b = describe_operand(&product->b, launch->b),
+        .output = launch->output,
+    };
+    describe_image(product, launch, product->sums_pixels ? &params.b : &params.a);
+    for (int piece = 0; piece < launch->piece_count; piece++)
+        describe_piece(product, &launch->pieces[piece], piece, &params);
+    const ct_cuda_grid grid = {.x = launch->schedule.tiles};
+    return ct_cuda_launch(launch->device, &plan->tile.function, grid, &params, launch->stream,
+                          error);
+}
+
+/* From sm_90 on, the nominal rate needs newer instructions. */
+static double efficiency(const ct_cuda_device *device)
+{
+    return device->architecture < 90 ? 0.8 : 0.5;
+}
+
+static const ct_family family = {CT_UNIT, efficiency, fits, list_tiles, launch_product};
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    if (ct_cuda(device)->architecture < 80)
+        return ct_decline(why, "needs sm_80 or later");
+    if (problem->x.dtype == CONVTUNE_F32 && problem->math != CONVTUNE_MATH_TF32)
+        return ct_decline(why, "multiplies f32 as TF32, which needs math=tf32");
+    return ct_cuda_module_applies(ct_cuda(device), module_for(problem->x.dtype), why) &&
+           ct_tensor_applies(&family, problem, why);
+}
+
+static convtune_status list_variants(ct_device *device, const ct_problem *problem,
+                                     ct_variant_name *names, int *count, ct_error *error)
+{
+    return ct_tensor_list_variants(&family, device, problem, names, count, error);
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    if (kernel->problem->x.dtype == CONVTUNE_F32)
+        kernel->traits |= CT_TF32;
+    return ct_tensor_prepare(&family, kernel, error);
+}
+
+const ct_algorithm ct_cuda_mma = {
+    .name = "cuda.mma",
+    .version = 1,
+    .device_kind = "cuda",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(ct_tensor_plan),
+    .applies = applies,
+    .list_variants = list_variants,
+    .prepare = prepare,
+    .load = ct_tensor_load,
+    .run = ct_tensor_run,
+    .pack = ct_tensor_pack_b,
+};

@@ -1,0 +1,111 @@
+/* Parameters of the tensor-core kernels. Both C and CUDA C++ include this.
+ *
+ * Every pass is a product: out[row, column] = sum over depth of a[row, depth] * b[column, depth].
+ * Each of the three indices is a number with four digits, such as (width, height, depth, image) or
+ * (channel, tap across, tap down, tap in depth), so an address is a weighted sum of digits. */
+#pragma once
+
+#include "kernels/cuda/params.h"
+
+enum {
+    CT_DIGITS = 4,
+    /* A strided data gradient is one product, or piece, for each offset within the stride. */
+    CT_PIECES_PER_LAUNCH = 8,
+    /* Channels are padded to units of this many, which move together. */
+    CT_UNIT = 8,
+    /* The depth of one pipeline stage, and the width of a row of shared memory. */
+    CT_STEP_BYTES = 128,
+    CT_HELPER_THREADS = 256,
+};
+
+/* The bases of the three inner digits. The outermost digit is unbounded. */
+typedef struct ct_radix {
+    ct_divisor base[CT_DIGITS - 1];
+} ct_radix;
+
+/* The order of tiles: down a band of rows, then across, so that the blocks that run together
+ * share their operands in L2; then bands, groups, splits of the depth, and pieces. */
+typedef struct ct_schedule {
+    ct_radix radix; /* tiles in one output plane, groups, splits */
+    ct_divisor band_tiles, band_rows, last_band_rows;
+    int full_bands, tiles;
+    int steps[CT_PIECES_PER_LAUNCH], steps_per_split[CT_PIECES_PER_LAUNCH];
+} ct_schedule;
+
+typedef struct ct_output_axis {
+    ct_radix radix;
+    int64_t stride[CT_DIGITS];
+    int size;
+    bool is_linear; /* the offset is index * stride[0], and every index below `size` exists */
+} ct_output_axis;
+
+/* Where results go: the caller's tensor, or f32 partial sums. Strides count elements. */
+typedef struct ct_output {
+    ct_cuda_epilogue epilogue;
+    ct_output_axis rows, columns;
+    int64_t group_stride, split_stride, bias_stride, bias_group_stride;
+    int channels; /* values of the columns' innermost digit that are not padding */
+    struct {
+        int64_t offset;
+        int limit[CT_DIGITS - 1]; /* values of the rows' inner digits that exist */
+    } piece[CT_PIECES_PER_LAUNCH];
+    bool is_vector;  /* each unit of columns is whole, contiguous and aligned to 16 bytes */
+    bool is_simple;  /* also, beta is 0 and any activation is ReLU */
+    bool along_rows; /* rows, not columns, are neighbours in memory */
+} ct_output;
+
+/* Where a chunk of 16 bytes lies. Places are added modulo 2^32.
+ *
+ * `position` packs the coordinates that can fall on padding. Each field has a guard bit on top,
+ * which is set unless the coordinate is negative. The highest bit is a field of its own, for the
+ * end of the depth. */
+typedef struct ct_place {
+    uint32_t offset; /* in chunks */
+    uint32_t position;
+} ct_place;
+
+/* An index along the operand's contiguous axis counts chunks. */
+typedef struct ct_mma_operand {
+    const void *data;
+    int64_t group_bytes;
+    int last;               /* the highest index across: a row of a, or a column of b */
+    uint32_t guards, sizes; /* the guard bits, and the image's sizes packed like a position */
+    ct_radix across_radix;
+    ct_divisor depth_base; /* of the innermost digit */
+    ct_place across_step[CT_DIGITS], depth_step[CT_DIGITS];
+    ct_place origin[CT_PIECES_PER_LAUNCH];
+} ct_mma_operand;
+
+/* What differs between pieces takes registers, while other parameters cost nothing. */
+typedef struct ct_mma_piece {
+    ct_divisor depth_base[2]; /* of the middle digits */
+    int depth;
+} ct_mma_piece;
+
+typedef struct ct_mma_params {
+    ct_schedule schedule;
+    ct_mma_operand a, b;
+    ct_mma_piece piece[CT_PIECES_PER_LAUNCH];
+    ct_output output;
+} ct_mma_params;
+
+/* Copies any tensor to (outer, depth, height, width, group, channel), with padding of zeros. */
+typedef struct ct_repack_params {
+    const void *source;
+    void *target;
+    ct_radix threads; /* neighbouring units, neighbouring pixels, the other units */
+    ct_radix pixel;   /* width, height, depth */
+    ct_divisor units_per_group;
+    int64_t pixel_stride[CT_DIGITS], group_stride, channel_stride;
+    int pixels, units;
+    int channels; /* in a group, without padding */
+} ct_repack_params;
+
+/* Adds the partial sums of a split depth, in a fixed order, and finishes them. */
+typedef struct ct_reduce_params {
+    const float *partials;  /* split, piece, group, row, column padded to units */
+    ct_radix radix;         /* units in a row, rows, groups */
+    ct_divisor block_units; /* threads beyond these share the splits of the same units */
+    int units, splits;
+    ct_output output;
+} ct_reduce_params;

@@ -1,0 +1,29 @@
+/* TMA's descriptions of 16-bit operands. A box is made of swizzled rows of 64 elements. */
+#pragma once
+
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/tensor/product.h"
+
+enum { CT_MAP_RANK = 5 };
+
+/* Dimension 0 is contiguous, and strides count elements. */
+typedef struct ct_map_shape {
+    int rank;
+    int64_t size[CT_MAP_RANK], stride[CT_MAP_RANK];
+    int box_rows; /* along dimension 1, or pixels */
+    bool is_im2col;
+    /* Of an im2col map, width first: base positions run from `lower` to `upper` past the last
+     * element, by `step`. */
+    int lower[CT_SPATIAL], upper[CT_SPATIAL], step[CT_SPATIAL];
+} ct_map_shape;
+
+/* Whether an im2col map can slide the product's windows over its image. */
+bool ct_im2col_fits(const ct_product *product, ct_error *why);
+
+/* An image that is not pointwise has an im2col map. Any other operand has a tiled one, ordered
+ * contiguous axis, other axis, tap and group. The box covers `extent` across, or one slab if the
+ * operand is transposed. */
+ct_map_shape ct_operand_shape(const ct_product *product, const ct_operand *operand, int extent);
+
+convtune_status ct_encode_map(const ct_cuda_device *device, const ct_map_shape *shape,
+                              const void *data, CUtensorMap *map, ct_error *error);

@@ -1,0 +1,130 @@
+/* cuda.wgmma: tensor cores through wgmma and TMA, for sm_90. */
+#include "kernels/cuda/tensor/plan.h"
+#include "kernels/cuda/tensor/tensor_map.h"
+#include "kernels/cuda/tensor/wgmma_params.h"
+
+extern const ct_cuda_module ct_cuda_module_wgmma;
+
+#define TILE(tile_rows, tile_columns, sharing)                                                     \
+    {.rows = (tile_rows),                                                                          \
+     .columns = (tile_columns),                                                                    \
+     .blocks_per_sm = 1,                                                                           \
+     .hides_stores = (sharing) == 1,                                                               \
+     .function = {.module = &ct_cuda_module_wgmma,                                                 \
+                  .name = "ct_wgmma_" #tile_rows "x" #tile_columns,                                \
+                  .threads = CT_WGMMA_THREADS,                                                     \
+                  .shared_bytes = CT_WGMMA_SHARED_BYTES}},
+static const ct_tile all_tiles[] = {CT_WGMMA_TILES(TILE)};
+#undef TILE
+_Static_assert(CT_COUNT(all_tiles) <= CT_MAX_TILES, "too many tiles");
+
+static int list_tiles(const ct_cuda_device *device, const ct_product *product, ct_tile *tiles)
+{
+    (void)device;
+    (void)product;
+    memcpy(tiles, all_tiles, sizeof all_tiles);
+    return CT_COUNT(all_tiles);
+}
+
+static bool fits(const ct_product *product, ct_error *why)
+{
+    return product->is_pointwise || ct_im2col_fits(product, why);
+}
+
+static void describe_windows(const ct_product *product, const ct_product_launch *launch,
+                             ct_wgmma_params *params)
+{
+    const int64_t slabs = ct_ceil_div(product->tap_width, CT_WGMMA_SLAB);
+    int64_t pixels[CT_SPATIAL], tap_stride = 1;
+    for (int i = 0; i < CT_SPATIAL; i++) {
+        const ct_window *window = &product->window[i];
+        pixels[i] = window->pixels;
+        params->lower[i] = (int)window->lowest;
+        params->stride[i] = (int)window->stride;
+        params->offset_step[i] = (int)window->step;
+        params->tap_step[i] = window->most_taps > 1 ? (int)(window->tap_step * tap_stride) : 0;
+        for (int piece = 0; piece < launch->piece_count; piece++) {
+            const ct_phase *phase = &launch->pieces[piece].phase[i];
+            params->piece[piece].first_offset[i] = (int)(phase->first - window->lowest);
+            params->piece[piece].first_tap += (int)(phase->first_tap * tap_stride);
+        }
+        tap_stride *= product->problem->w.size[CT_WIDTH - i];
+    }
+    params->pixels = ct_make_radix(pixels);
+    for (int piece = 0; piece < launch->piece_count; piece++) {
+        const ct_phase *phase = launch->pieces[piece].phase;
+        /* A pointwise filter gradient has no taps, and its steps count pixels. */
+        const int64_t sizes[] = {product->is_pointwise ? product->most_steps : slabs, phase[0].taps,
+                                 phase[1].taps};
+        params->piece[piece].taps = ct_make_radix(sizes);
+    }
+}
+
+static convtune_status launch_product(const ct_tensor_plan *plan, const ct_product_launch *launch,
+                                      ct_error *error)
+{
+    const ct_product *product = &plan->product;
+    const ct_map_shape a = ct_operand_shape(product, &product->a, plan->tile.rows);
+    const ct_map_shape b = ct_operand_shape(product, &product->b, plan->tile.columns);
+    ct_wgmma_params params = {
+        .schedule = launch->schedule,
+        .is_bf16 = product->a.tensor.dtype == CONVTUNE_BF16,
+        .transpose_a = product->a.is_transposed,
+        .transpose_b = product->b.is_transposed,
+        .gather_a = a.is_im2col,
+        .gather_b = b.is_im2col,
+        .spatial = product->problem->rank,
+        .group_channels = (int)ct_product_image(product)->tensor.size[CT_CHANNEL],
+        .last_b_slab = (int)((product->columns - 1) / CT_WGMMA_SLAB),
+        .output = launch->output,
+    };
+    describe_windows(product, launch, &params);
+    CT_TRY(ct_encode_map(launch->device, &a, launch->a, &params.a_map, error));
+    CT_TRY(ct_encode_map(launch->device, &b, launch->b, &params.b_map, error));
+    const ct_cuda_grid grid = {.x = ct_min(launch->schedule.tiles, launch->device->sm_count)};
+    return ct_cuda_launch(launch->device, &plan->tile.function, grid, &params, launch->stream,
+                          error);
+}
+
+static double efficiency(const ct_cuda_device *device)
+{
+    (void)device;
+    return 0.8;
+}
+
+static const ct_family family = {CT_WGMMA_SLAB, efficiency, fits, list_tiles, launch_product};
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    if (ct_cuda(device)->architecture != 90)
+        return ct_decline(why, "needs sm_90");
+    if (ct_dtype_bytes(problem->x.dtype) != 2)
+        return ct_decline(why, "needs f16 or bf16");
+    return ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_wgmma, why) &&
+           ct_tensor_applies(&family, problem, why);
+}
+
+static convtune_status list_variants(ct_device *device, const ct_problem *problem,
+                                     ct_variant_name *names, int *count, ct_error *error)
+{
+    return ct_tensor_list_variants(&family, device, problem, names, count, error);
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    return ct_tensor_prepare(&family, kernel, error);
+}
+
+const ct_algorithm ct_cuda_wgmma = {
+    .name = "cuda.wgmma",
+    .version = 1,
+    .device_kind = "cuda",
+    .traits = CT_DETERMINISTIC | CT_EXPERIMENTAL,
+    .state_bytes = sizeof(ct_tensor_plan),
+    .applies = applies,
+    .list_variants = list_variants,
+    .prepare = prepare,
+    .load = ct_tensor_load,
+    .run = ct_tensor_run,
+    .pack = ct_tensor_pack_b,
+};

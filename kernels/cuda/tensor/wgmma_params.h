@@ -1,0 +1,44 @@
+/* The parameter and the tiles of the wgmma kernels. Both C and CUDA C++ include this. */
+#pragma once
+
+#include "kernels/cuda/tensor/params.h"
+
+#include <cuda.h>
+
+/* Rows, columns, and the consumer warpgroups that share one tile. */
+#define CT_WGMMA_TILES(X)                                                                          \
+    X(128, 256, 2)                                                                                 \
+    X(256, 128, 2) X(128, 128, 1) X(256, 64, 1) X(64, 256, 1) X(128, 64, 1) X(64, 128, 1)
+
+enum {
+    CT_WGMMA_THREADS = 3 * 128,
+    /* Elements in one row of shared memory: the depth of a step, and the width of a slab. */
+    CT_WGMMA_SLAB = 64,
+    CT_WGMMA_RING_BYTES = 192 * 1024,
+    CT_WGMMA_PATCHES_BYTES = 32 * 1024,
+    CT_WGMMA_SHARED_BYTES = CT_WGMMA_RING_BYTES + CT_WGMMA_PATCHES_BYTES + 256,
+};
+
+/* Spatial arrays are ordered width, height, depth. */
+typedef struct ct_wgmma_piece {
+    ct_radix taps;       /* slabs of channels, taps across, taps down */
+    int first_offset[3]; /* of the first tap, from a pixel's base position */
+    int first_tap;       /* its index in the filter */
+} ct_wgmma_piece;
+
+typedef struct ct_wgmma_params {
+    /* Tiled maps are ordered contiguous axis, other axis, tap, group. */
+    CUtensorMap a_map, b_map;
+    ct_schedule schedule;
+    bool is_bf16;
+    bool transpose_a, transpose_b; /* rows or columns are contiguous, not the depth */
+    bool gather_a, gather_b;       /* the map is im2col */
+
+    int spatial; /* dimensions of an im2col map */
+    ct_radix pixels;
+    int lower[3], stride[3];         /* a pixel's base position is lower + digit * stride */
+    int offset_step[3], tap_step[3]; /* from one tap to the next: in the image, and in the filter */
+    int group_channels, last_b_slab;
+    ct_wgmma_piece piece[CT_PIECES_PER_LAUNCH];
+    ct_output output;
+} ct_wgmma_params;
