@@ -1,0 +1,191 @@
+/* Every tensor-core variant is right, whatever the shape, the layout and the order of warps. */
+#include "kernels/cuda/tensor/mma_tiles.h"
+#include "kernels/cuda/tensor/wgmma_params.h"
+#include "tests/kernels/cuda/tensor/harness.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define BOTH_FAMILIES "cuda.mma.*,cuda.wgmma.*"
+
+static void check_lines(convtune_context *context, const char *only, const char *const *lines,
+                        const char *suffix)
+{
+    for (; *lines; lines++) {
+        if (!test_check(context, only, "%s %s", *lines, suffix))
+            fail_msg("%s does not apply to %s %s", only, *lines, suffix);
+    }
+}
+
+/* In each pass, these run over the edge of the largest tile and several laps around its ring. */
+static const char *const beyond_a_tile[] = {
+    "conv n=2 c=72 in=13x11 k=40 filter=3x2 pad=2:0x0:1",
+    "gemm m=264 n=72 k=328 trans=tt",
+    NULL,
+};
+
+static void assert_launched(const char *type, const char *tile)
+{
+    char name[64];
+    snprintf(name, sizeof name, "ct_%s_%s", type, tile);
+    if (!emulator_calls(name))
+        fail_msg("%s never ran", name);
+}
+
+static void check_every_mma_kernel(int architecture)
+{
+    convtune_context *context = tensor_context(architecture, 2);
+    check_lines(context, "cuda.mma.*", beyond_a_tile, "dtype=f16");
+    check_lines(context, "cuda.mma.*", beyond_a_tile, "dtype=bf16");
+    check_lines(context, "cuda.mma.*", beyond_a_tile, "dtype=f32 math=tf32");
+#define TILE(form, rows, columns, ...) #form "_" #rows "x" #columns,
+    static const char *const common[] = {CT_MMA_TILES(TILE)};
+    static const char *const half[] = {CT_MMA_TILES(TILE) CT_MMA_HALF_TILES(TILE)};
+#undef TILE
+    for (int i = 0; i < CT_COUNT(common); i++)
+        assert_launched("mma_tf32", common[i]);
+    for (int i = 0; i < CT_COUNT(half); i++) {
+        assert_launched("mma_f16", half[i]);
+        assert_launched("mma_bf16", half[i]);
+    }
+    gpu_finish(context);
+}
+
+static void every_mma_kernel_is_right_on_sm_80(void **state)
+{
+    (void)state;
+    check_every_mma_kernel(80);
+}
+
+static void every_mma_kernel_is_right_on_sm_90(void **state)
+{
+    (void)state;
+    check_every_mma_kernel(90);
+}
+
+static void every_wgmma_kernel_is_right(void **state)
+{
+    (void)state;
+    convtune_context *context = tensor_context(90, 2);
+    check_lines(context, "cuda.wgmma.*", beyond_a_tile, "dtype=f16");
+    check_lines(context, "cuda.wgmma.*", beyond_a_tile, "dtype=bf16");
+#define TILE(rows, columns, sharing) assert_launched("wgmma", #rows "x" #columns);
+    CT_WGMMA_TILES(TILE)
+#undef TILE
+    gpu_finish(context);
+}
+
+/* One block takes every tile: of many columns, of several groups, and of pieces with no taps. */
+static void blocks_walk_over_many_tiles_in_any_warp_order(void **state)
+{
+    (void)state;
+    static const char *const lines[] = {
+        "gemm m=264 n=264 k=72 trans=nn",
+        "gemm m=40 n=24 k=136 batch=5 trans=tn",
+        "conv n=1 c=8 in=9x8 k=72 filter=2x3 stride=3x2 pad=1 pass=dgrad",
+        NULL,
+    };
+    convtune_context *context = tensor_context(90, 1);
+    for (uint64_t seed = 1; seed <= 3; seed++) {
+        emulator_set_seed(seed);
+        check_lines(context, BOTH_FAMILIES, lines, "dtype=bf16");
+    }
+    /* Two whole bands of rows and a short one. */
+    const char *tall = "gemm m=4300 n=136 k=8 trans=nt dtype=f16";
+    tensor_assert_right(context, "cuda.mma.128x128", tall, 1, 0);
+    tensor_assert_right(context, "cuda.wgmma.128x64", tall, 1, 0);
+    gpu_finish(context);
+}
+
+/* How an operand is addressed does not depend on the tile, so one of each family is enough. */
+#define ONE_TILE_EACH "cuda.mma.128x128*,cuda.wgmma.64x128*"
+
+static void every_geometry_is_right(void **state)
+{
+    (void)state;
+    static const char *const lines[] = {
+        "conv n=3 c=8 in=50 k=16 filter=5 stride=3 pad=4:1 dilation=2",
+        "conv n=2 c=16 in=9x10 k=8 filter=3x4 stride=2x3 pad=0:2x3:1",
+        "conv n=1 c=8 in=12x9 k=8 filter=3x3 stride=4x2 dilation=2x4 pad=-1:3x4:-1",
+        "conv n=2 c=8 in=5x4x6 k=8 filter=2x3x2 stride=2x1x3 pad=1:0x0:2x2:1",
+        "conv n=2 c=16 in=7x7 k=24 filter=1x1 stride=2",
+        "conv n=2 c=8 in=6x6 k=8 filter=1x1 pad=1",
+        "conv n=2 c=8 in=3x4 k=8 filter=3x3 pad=5",
+        "conv n=1 c=8 in=2x3 k=8 filter=3x3 pad=1 stride=5",
+        "conv n=2 c=128 in=5x5 k=128 filter=2x2 groups=2",
+        "conv n=2 c=48 in=4x5 k=24 filter=1x1 groups=3",
+        "conv n=2 c=3 in=11x11 k=21 filter=3x3 stride=2 pad=1",
+        "conv n=2 c=20 in=6x7 k=16 filter=3x3 pad=1 layout=nchw",
+        "conv n=1 c=16 in=4x8 k=8 filter=1x1 layout=nchw",
+        "conv n=2 c=16 in=6x5 k=24 filter=3x2 w_strides=1x24x768x384",
+        "conv n=2 c=8 in=6x5 k=8 filter=2x2 x_strides=400x1x64x8 y_strides=512x1x96x16",
+        "conv n=2 c=8 in=6x5 k=8 filter=2x2 align=2",
+        "gemm m=35 n=1 k=67 trans=nt",
+        "gemm m=1 n=35 k=9 trans=nn",
+        "gemm m=16 n=24 k=77 trans=tn",
+        "gemm m=16 n=24 k=77 trans=tt",
+        NULL,
+    };
+    convtune_context *context = tensor_context(90, 2);
+    check_lines(context, "cuda.mma.128x128*", lines, "dtype=bf16");
+    check_lines(context, "cuda.mma.128x128*", lines, "dtype=f32 math=tf32");
+    check_lines(context, "cuda.wgmma.64x128*", lines, "dtype=f16");
+    gpu_finish(context);
+}
+
+/* Even and uneven splits, empty ones, and enough for threads to share a unit's. */
+static void splits_and_epilogues_are_right(void **state)
+{
+    (void)state;
+    static const char *const lines[] = {
+        "conv n=1 c=64 in=6x7 k=72 filter=3x3 pad=1 dtype=f16 bias=1 act=relu",
+        "conv n=1 c=64 in=6x7 k=21 filter=3x3 dtype=bf16 bias=1 bias_dtype=f32 act=gelu "
+        "layout=nchw",
+        "conv n=1 c=16 in=7x7 k=72 filter=3x3 stride=2 dtype=f16 pass=dgrad bias=1 act=silu",
+        "conv n=9 c=5 in=9x9 k=12 filter=2x2 dtype=f16 pass=wgrad",
+        "gemm m=9 n=16 k=700 batch=2 dtype=bf16 bias=1 bias_strides=3",
+    };
+    static const char *const candidates[] = {
+        "cuda.mma.64x64",    "cuda.mma.64x64-split2",    "cuda.mma.64x64-split13",
+        "cuda.wgmma.128x64", "cuda.wgmma.128x64-split2", "cuda.wgmma.128x64-split13",
+    };
+    convtune_context *context = tensor_context(90, 2);
+    for (int i = 0; i < CT_COUNT(lines); i++) {
+        for (int j = 0; j < CT_COUNT(candidates); j++) {
+            tensor_assert_right(context, candidates[j], lines[i], -0.25, 0);
+            tensor_assert_right(context, candidates[j], lines[i], 0.5, 2);
+        }
+    }
+    tensor_assert_right(context, "cuda.mma.128x64-split3",
+                        "gemm m=9 n=13 k=200 math=tf32 bias=1 act=gelu", 0.5, 2);
+    gpu_finish(context);
+}
+
+/* CONVTUNE_TEST_LINES asks for a longer sweep. */
+static void random_problems_are_right(void **state)
+{
+    (void)state;
+    const char *wanted = getenv("CONVTUNE_TEST_LINES");
+    const long lines = wanted ? strtol(wanted, NULL, 10) : 400;
+    convtune_context *context = tensor_context(90, 3);
+    uint64_t seed = 4;
+    long applied = 0;
+    for (long i = 0; i < lines; i++)
+        applied += test_check(context, ONE_TILE_EACH, "%s", test_random_line(&seed)) > 0;
+    assert_true(applied > lines / 8);
+    gpu_finish(context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_mma_kernel_is_right_on_sm_80),
+        cmocka_unit_test(every_mma_kernel_is_right_on_sm_90),
+        cmocka_unit_test(every_wgmma_kernel_is_right),
+        cmocka_unit_test(blocks_walk_over_many_tiles_in_any_warp_order),
+        cmocka_unit_test(every_geometry_is_right),
+        cmocka_unit_test(splits_and_epilogues_are_right),
+        cmocka_unit_test(random_problems_are_right),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
