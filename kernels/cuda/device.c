@@ -59,7 +59,7 @@ static void close_device(ct_device *base)
     if (device->context) {
         ct_error error;
         const bool entered = enter(base, &error) == CONVTUNE_OK;
-        ct_cuda_release_resources(device);
+        ct_cuda_release_resources(device, entered);
         if (entered)
             leave(base);
         device->driver->cuDevicePrimaryCtxRelease(device->handle);

@@ -36,8 +36,9 @@ typedef struct ct_cuda_resources {
     ct_cuda_resource *first;
 } ct_cuda_resources;
 
-/* Destroys attachments and unloads modules, with the context current. */
-void ct_cuda_release_resources(ct_cuda_device *device);
+/* Destroys attachments and unloads modules. If the context could not be made current, as after a
+ * fork or during exit, no library is fit to be called, and they are only forgotten. */
+void ct_cuda_release_resources(ct_cuda_device *device, bool is_current);
 
 /* ct_cuda_load(), for callers that tell the driver's errors apart. */
 CUresult ct_cuda_load_function(ct_cuda_device *device, ct_cuda_function *function);

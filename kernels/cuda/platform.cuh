@@ -103,6 +103,14 @@ CT_DEVICE void store_shared(T *pointer, const T &value)
     store_global(pointer, value);
 }
 
+/* sums += scale * values, which the emulator does in one instruction. */
+CT_DEVICE void add_four_scaled(float *sums, float scale, const float *values)
+{
+    CT_UNROLL
+    for (int i = 0; i < 4; i++)
+        sums[i] += scale * values[i];
+}
+
 CT_DEVICE float f16_bits_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 CT_DEVICE uint16_t float_to_f16_bits(float x) { return __half_as_ushort(__float2half_rn(x)); }
 

@@ -38,12 +38,12 @@ void *ct_cuda_attached(ct_cuda_device *device, const ct_cuda_attachment *kind)
     return state;
 }
 
-void ct_cuda_release_resources(ct_cuda_device *device)
+void ct_cuda_release_resources(ct_cuda_device *device, bool is_current)
 {
     while (device->resources->first) {
         ct_cuda_resource *const resource = device->resources->first;
         device->resources->first = resource->next;
-        if (resource->destroy)
+        if (resource->destroy && is_current)
             resource->destroy(device, resource->state);
         free(resource);
     }

@@ -151,6 +151,13 @@ CT_DEVICE void store_shared(T *pointer, const T &value, int site = __builtin_LIN
     memcpy(emu::shared_access<sizeof(T)>(pointer, emu::Access::store, site), &value, sizeof(T));
 }
 
+CT_DEVICE void add_four_scaled(float *sums, float scale, const float *values)
+{
+    using Four = float __attribute__((vector_size(4 * sizeof(float))));
+    const Four result = emu::read<Four>(sums) + scale * emu::read<Four>(values);
+    memcpy(sums, &result, sizeof result);
+}
+
 #if defined(__F16C__) && defined(__FLT16_MANT_DIG__)
 CT_DEVICE float f16_bits_to_float(uint16_t bits) { return bit_cast<_Float16>(bits); }
 #else

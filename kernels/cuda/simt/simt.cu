@@ -85,8 +85,8 @@ CT_DEVICE void multiply(const float *a, const float *b, typename Shape::Sums &su
         CT_UNROLL
         for (int i = 0; i < Shape::thread_rows; i++) {
             CT_UNROLL
-            for (int j = 0; j < Shape::thread_columns; j++)
-                sums.at[i][j] += left[i] * right[j];
+            for (int j = 0; j < Shape::thread_columns; j += 4)
+                add_four_scaled(&sums.at[i][j], left[i], &right[j]);
         }
     }
 }
