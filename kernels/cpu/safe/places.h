@@ -100,7 +100,7 @@ static inline uint32_t terms_inside(const ct_tensor *a, const place_list *rows, 
         if (position + terms->highest[d] < 0 || position + terms->lowest[d] >= size)
             return 0;
         uint64_t along = 0;
-        for (int64_t term = 0; term < terms->count; term++)
+        for (int64_t term = 0; term < ct_min(terms->count, PLACES); term++)
             along |= (uint64_t)((uint64_t)(position + terms->position[d][term]) < (uint64_t)size)
                      << term;
         inside &= along;
