@@ -214,18 +214,6 @@ CT_OUT_OF_LINE void store_rows(const ct_winograd_span *span, const ct_winograd_c
     }
 }
 
-CT_INLINE void store_used(float *data, ct_vec value, uint32_t lanes)
-{
-#if defined(CT_TARGET_AVX512)
-    _mm512_mask_storeu_ps(data, (__mmask16)lanes, value);
-#elif defined(CT_TARGET_AVX2)
-    const ct_vec_bits signs = lanes << (ct_vec_bits){31, 30, 29, 28, 27, 26, 25, 24};
-    _mm256_maskstore_ps(data, (__m256i)signs, value);
-#else
-    copy_used(lanes, CONVTUNE_F32, &value, data);
-#endif
-}
-
 static void scatter_square(const ct_winograd_span *span, const ct_winograd_copy *copy,
                            const ct_epilogue *epilogue, int64_t lane, int64_t stride)
 {
@@ -243,7 +231,7 @@ static void scatter_square(const ct_winograd_span *span, const ct_winograd_copy 
             if (used == (1U << CT_LANES) - 1)
                 ct_vec_store(to + i * stride, rows[i]);
             else
-                store_used(to + i * stride, rows[i], used);
+                ct_vec_store_lanes(to + i * stride, rows[i], used);
     } else {
         ct_vec stored[CT_LANES];
         CT_UNROLL
