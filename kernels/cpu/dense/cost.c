@@ -57,13 +57,15 @@ static double tiles_work(const ct_tiling *tiling)
            (double)ct_tiling_chunks(tiling);
 }
 
-static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule)
+static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule, int threads)
 {
     const ct_view *view = &tiling->view;
     const ct_operand *vectors = ct_vector_operand(view), *output = ct_output_operand(view);
     const double lanes = tiling->routines->lanes, groups = (double)view->size[CT_VIEW_GROUP];
     const double row_blocks = (double)ct_volume(tiling->blocks, tiling->row_axis);
-    const double bands = (double)ct_schedule_bands(tiling, schedule);
+    const double strips = groups * (double)tiling->blocks[CT_VIEW_COLUMN];
+    const double readings = fmin((double)ct_schedule_bands(tiling, schedule),
+                                 schedule->keeps_vectors ? 1 + (threads - 1) / strips : INFINITY);
     const double blocks =
         row_blocks * (double)ct_tiling_chunks(tiling) * (double)tiling->blocks[CT_VIEW_COLUMN];
 
@@ -77,14 +79,14 @@ static ct_cpu_work work_of(const ct_tiling *tiling, const ct_schedule *schedule)
     if (tiling->stages_source)
         work += source_reads * moving_work(tiling, &view->source, tiling->source_axis);
     if (tiling->packs_vectors && !schedule->shares_vectors)
-        work +=
-            input * bands * (tiling->tiles_pack ? 1 : moving_work(tiling, vectors, CT_VIEW_COLUMN));
+        work += input * readings *
+                (tiling->tiles_pack ? 1 : moving_work(tiling, vectors, CT_VIEW_COLUMN));
     if (tiling->buffers_sums)
         work += sums * moving_work(tiling, output, CT_VIEW_COLUMN);
     const double partial_sums = schedule->splits > 1 ? 2.0 * (double)schedule->splits * sums : 0;
     const double word_share = view->paired_axis >= 0 ? 2 : 1;
     const double bytes = source_reads * (double)ct_dtype_bytes(view->source.dtype) * word_share +
-                         input * bands * (double)ct_dtype_bytes(vectors->dtype) * word_share +
+                         input * readings * (double)ct_dtype_bytes(vectors->dtype) * word_share +
                          sums * (double)ct_dtype_bytes(output->dtype) + partial_sums * 4;
     return (ct_cpu_work){.flops = groups * (work + partial_sums * copy_work) * 2 * lanes,
                          .bytes = groups * bytes * lanes,
@@ -103,7 +105,7 @@ static ct_cpu_work packing_work(const ct_tiling *tiling)
 
 static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, ct_schedule *schedule)
 {
-    ct_cpu_work work = work_of(tiling, schedule);
+    ct_cpu_work work = work_of(tiling, schedule, kernel->threads);
     /* What is read again comes from a cache, which is faster than where it first came from. */
     const double once = fmin(work.bytes, ct_cpu_problem_bytes(kernel->problem));
     work.copy_bytes = 0.15 * (work.bytes - once);
@@ -116,7 +118,7 @@ static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, ct_schedu
         schedule->seconds *= ceil(band_blocks) / band_blocks;
     /* Threads never run quite level, and the one that ends last ends sooner with short items. */
     if (schedule->workers > 1)
-        schedule->seconds *= 1 + 0.05 * schedule->workers / (double)work.items;
+        schedule->seconds *= 1 + 5 * 0.01 * schedule->workers / (double)work.items;
     if (schedule->shares_vectors)
         schedule->seconds +=
             ct_cpu_seconds(kernel->device, schedule->workers, packing_work(tiling));

@@ -7,6 +7,7 @@ typedef struct ct_schedule {
     int64_t splits;      /* work items for each block of the output */
     int64_t bands;       /* work items that a group's row blocks are dealt to; 0 for one each */
     bool shares_vectors; /* they are packed once, not once for each item */
+    bool keeps_vectors;  /* a worker packs them again only when its next item needs others */
     int workers;
     double seconds;
 } ct_schedule;

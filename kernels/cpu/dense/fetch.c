@@ -60,7 +60,29 @@ static void start_run(ct_fetcher *fetcher)
 {
     const ct_region *region = &fetcher->regions[fetcher->region_count - 1];
     fetcher->next = region->run & ~(uintptr_t)(LINE_BYTES - 1);
-    fetcher->end = ((region->run + (uintptr_t)region->run_bytes - 1) | (LINE_BYTES - 1)) + 1;
+    fetcher->end = region->turned_step
+                       ? fetcher->next
+                       : ((region->run + (uintptr_t)region->run_bytes - 1) | (LINE_BYTES - 1)) + 1;
+}
+
+/* A tile fetches from one run only. If those are short, and there is one for each of its steps, it
+ * takes a line of each instead. */
+static void turn_short_runs(ct_region *region, int64_t steps, int64_t tiles)
+{
+    int axis = 0;
+    while (axis < region->rank && region->count[axis] == 1)
+        axis++;
+    if (axis == region->rank)
+        return;
+    const int64_t runs = region->count[axis],
+                  lines = (region->run_bytes + 2 * LINE_BYTES - 2) / LINE_BYTES;
+    if (runs > steps || 4 * runs < 3 * steps || runs < tiles / 2 || lines >= runs)
+        return;
+    region->turned_step = region->stride[axis];
+    region->count[axis] = (region->run | (uintptr_t)region->turned_step) % LINE_BYTES
+                              ? lines
+                              : ct_ceil_div(region->run_bytes, LINE_BYTES);
+    region->stride[axis] = LINE_BYTES;
 }
 
 void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_block *block)
@@ -69,7 +91,10 @@ void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_bloc
         return;
     const float tiles = (float)ct_volume(block->count, tiling->row_axis) / CT_TILE_ROWS *
                         (float)ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
-    const float steps = tiles * (float)ct_volume(block->count, tiling->term_axis) * tiling->density;
+    const int64_t terms = ct_volume(block->count, tiling->term_axis);
+    for (int i = 0; i < fetcher->region_count && tiling->density == 1 && 1; i++)
+        turn_short_runs(&fetcher->regions[i], terms, (int64_t)tiles);
+    const float steps = tiles * (float)terms * tiling->density;
     const float rate = 1 + 1.1F * (float)fetcher->bytes / (steps + 1);
     fetcher->bytes_per_step = rate < LINE_BYTES ? (int64_t)rate : LINE_BYTES;
     start_run(fetcher);
@@ -90,8 +115,11 @@ static bool next_run(ct_region *region)
 
 void ct_fetch_rest_of_run(ct_fetcher *fetcher, ct_tile *tile, int64_t steps)
 {
+    ct_region *region = &fetcher->regions[fetcher->region_count - 1];
+    const uint32_t bytes = (uint32_t)(fetcher->end - fetcher->next);
     tile->prefetch = fetcher->next;
-    tile->prefetch_step = (uint32_t)(fetcher->end - fetcher->next + steps - 1) / (uint32_t)steps;
-    if (next_run(&fetcher->regions[fetcher->region_count - 1]) || --fetcher->region_count > 0)
+    tile->prefetch_step = region->turned_step ? (uintptr_t)region->turned_step
+                                              : (bytes + (uint32_t)steps - 1) / (uint32_t)steps;
+    if (next_run(region) || --fetcher->region_count > 0)
         start_run(fetcher);
 }

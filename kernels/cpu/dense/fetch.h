@@ -5,8 +5,9 @@
 
 /* Runs of memory, over an operand's five axes and its pairs. */
 typedef struct ct_region {
-    uintptr_t run;     /* where the present one starts */
-    int64_t run_bytes; /* of each */
+    uintptr_t run;       /* where the present one starts */
+    int64_t run_bytes;   /* of each */
+    int64_t turned_step; /* if not 0, a run is instead one line for each step, this far apart */
     int rank;
     int64_t count[6], stride[6], index[6];
 } ct_region;
@@ -40,7 +41,7 @@ void ct_fetch_rest_of_run(ct_fetcher *fetcher, ct_tile *tile, int64_t steps);
 static inline void ct_fetch_some(ct_fetcher *fetcher, ct_tile *tile, int64_t steps)
 {
     const uintptr_t bytes = (uintptr_t)(fetcher->bytes_per_step * steps);
-    if (fetcher->region_count == 0) {
+    if (fetcher->region_count == 0 || steps == 0) {
         tile->prefetch_step = 0;
     } else if (bytes < fetcher->end - fetcher->next) {
         tile->prefetch = fetcher->next;

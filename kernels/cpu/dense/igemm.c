@@ -9,6 +9,8 @@
 #include "kernels/cpu/dense/variants.h"
 #include "kernels/cpu/parallel.h"
 
+enum { LINE_BYTES = 64, NO_STRIP = -1 };
+
 typedef enum filter_use {
     FILTER_PRIVATE,  /* each item packs the blocks that it needs */
     FILTER_SHARED,   /* all is packed first, or once for many runs */
@@ -70,6 +72,7 @@ static void fetch_shared(const igemm_run *run, const ct_block *block, int64_t ch
 /* One box's product with one chunk of the filter. */
 typedef struct step {
     int64_t item, chunk;
+    int64_t strip;        /* numbers the group and the columns */
     int64_t box, boxes;   /* within the item's band */
     int64_t first_output; /* the band's */
     ct_block block;
@@ -89,12 +92,13 @@ static void start_item(const igemm_plan *plan, int64_t item, step *at)
     const int64_t bands = ct_schedule_bands(tiling, &plan->schedule);
     const int64_t boxes = ct_volume(tiling->blocks, CT_VIEW_PIXEL);
     const int64_t column_blocks = tiling->blocks[CT_VIEW_COLUMN];
-    const int64_t band = item / column_blocks % bands, group = item / column_blocks / bands;
+    const int64_t band = item % bands, strip = item / bands, group = strip / column_blocks;
+    at->strip = strip;
     const int64_t first_box = group * boxes + ct_share_start(boxes, bands, band);
     at->item = item;
     at->chunk = at->box = 0;
     at->boxes = ct_share_start(boxes, bands, band + 1) - ct_share_start(boxes, bands, band);
-    at->first_output = first_box * column_blocks + item % column_blocks;
+    at->first_output = first_box * column_blocks + strip % column_blocks;
     select_block(tiling, at);
 }
 
@@ -112,7 +116,7 @@ static bool advance(const igemm_plan *plan, step *at)
     return true;
 }
 
-static void fetch_step(const igemm_run *run, const step *at, ct_fetcher *fetcher)
+static void fetch_step(const igemm_run *run, const step *at, bool needs_filter, ct_fetcher *fetcher)
 {
     const ct_tiling *tiling = &run->plan->tiling;
     const ct_view *view = &tiling->view;
@@ -122,9 +126,7 @@ static void fetch_step(const igemm_run *run, const step *at, ct_fetcher *fetcher
     const ct_block footprint = ct_footprint(view, &at->block, true);
     if (1)
         ct_fetch_block(fetcher, ct_input(run->call, &view->source), &view->source, &footprint);
-    const bool has_one_filter =
-        chunks == 1 && tiling->blocks[CT_VIEW_COLUMN] == 1 && view->size[CT_VIEW_GROUP] == 1;
-    if (at->box > 0 || has_one_filter || !1)
+    if (!needs_filter || !1)
         return;
     if (run->plan->use == FILTER_SHARED)
         fetch_shared(run, &at->block, at->chunk, fetcher);
@@ -133,26 +135,27 @@ static void fetch_step(const igemm_run *run, const step *at, ct_fetcher *fetcher
 }
 
 /* Sets the product's b, and returns its layout. */
-static const ct_layout *place_filter(const igemm_run *run, const step *at, char *panels,
-                                     ct_product *product)
+static const ct_layout *place_filter(const igemm_run *run, const step *at, bool is_packed,
+                                     char *panels, ct_product *product)
 {
     const ct_tiling *tiling = &run->plan->tiling;
     const ct_operand *filter = &tiling->view.filter;
     product->copy = NULL;
-    if (run->plan->use == FILTER_STREAMED || (tiling->tiles_pack && at->box == 0)) {
+    if (run->plan->use == FILTER_STREAMED || (tiling->tiles_pack && !is_packed)) {
         product->b = ct_input(run->call, filter) + ct_block_offset(&at->block, filter);
         product->copy = tiling->packs_vectors ? panels : NULL;
         return &tiling->unpacked;
     }
     if (run->plan->use == FILTER_SHARED)
         panels = shared_panels(run, &at->block, at->chunk);
-    else if (at->box == 0)
+    else if (!is_packed)
         ct_pack_vectors(tiling, run->call, &at->block, panels);
     product->b = panels;
     return &tiling->vectors;
 }
 
-static void run_item_in(const igemm_run *run, int64_t item, char *scratch)
+/* The scratch memory already holds the panels of `kept_strip`. Returns the item's own strip. */
+static int64_t run_item_in(const igemm_run *run, int64_t item, char *scratch, int64_t kept_strip)
 {
     const igemm_plan *plan = run->plan;
     const ct_tiling *tiling = &plan->tiling;
@@ -162,12 +165,14 @@ static void run_item_in(const igemm_run *run, int64_t item, char *scratch)
     ct_product product = {.tiling = tiling, .alpha = run->alpha, .fetcher = &fetcher};
     step next;
     start_item(plan, item, &next);
+    const int64_t strip = next.strip;
     for (bool has_next = true; has_next && next.item == item;) {
         const step at = next;
         const ct_block *block = &at.block;
         has_next = advance(plan, &next);
         product.columns = block->count[CT_VIEW_COLUMN];
-        const ct_layout *vectors = place_filter(run, &at, panels, &product);
+        const ct_layout *vectors =
+            place_filter(run, &at, at.box > 0 || at.strip == kept_strip, panels, &product);
         product.b_panel = vectors->panel;
         product.beta = at.chunk == 0 ? run->beta : 1;
         product.c = tiling->buffers_sums
@@ -176,27 +181,36 @@ static void run_item_in(const igemm_run *run, int64_t item, char *scratch)
         const ct_source source = ct_place_source(tiling, run->call, block, staged);
         ct_fetch_nothing(&fetcher);
         if (has_next)
-            fetch_step(run, &next, &fetcher);
+            fetch_step(run, &next, next.strip != at.strip || next.chunk != at.chunk, &fetcher);
         ct_fetch_during(&fetcher, tiling, block);
         ct_multiply_classes(&product, block, source, vectors);
         if (stores && at.chunk + 1 == ct_tiling_chunks(tiling))
             ct_store_sums(tiling, run->call, &run->epilogue, block, product.c);
     }
+    return strip;
+}
+
+/* A worker's memory starts with a cache line that tells which strip its panels hold. */
+static int64_t *worker_memory(const igemm_run *run, int worker)
+{
+    const igemm_plan *plan = run->plan;
+    return (int64_t *)((char *)run->call->workspace + plan->shared_bytes +
+                       worker * plan->worker_bytes);
 }
 
 static void run_item(void *arg, int64_t item, int worker)
 {
     const igemm_run *run = arg;
-    const igemm_plan *plan = run->plan;
-    run_item_in(run, item,
-                (char *)run->call->workspace + plan->shared_bytes + worker * plan->worker_bytes);
+    int64_t *kept_strip = worker_memory(run, worker);
+    const int64_t strip = run_item_in(run, item, (char *)kept_strip + LINE_BYTES, *kept_strip);
+    *kept_strip = run->plan->schedule.keeps_vectors ? strip : NO_STRIP;
 }
 
 static void run_item_on_stack(void *arg, int64_t item, int worker)
 {
     (void)worker;
     _Alignas(64) char scratch[CT_STACK_SCRATCH_BYTES];
-    run_item_in(arg, item, scratch);
+    run_item_in(arg, item, scratch, NO_STRIP);
 }
 
 static convtune_status pack(const ct_kernel *kernel, const ct_call *call, void *packed_b,
@@ -221,6 +235,8 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
         rest->alpha = 1, rest->beta = 0;
         rest->is_plain = !rest->bias && rest->activation == CONVTUNE_IDENTITY;
     }
+    for (int worker = 0; worker < plan->schedule.workers && plan->worker_bytes > 0; worker++)
+        *worker_memory(&run, worker) = NO_STRIP;
     if (call->packed_b && kernel->packed_b_bytes > 0)
         run.shared = (char *)call->packed_b;
     else if (plan->use == FILTER_SHARED)
@@ -260,8 +276,11 @@ static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
     const int64_t filter_bytes = (l2 / 2048) << 10;
     const int64_t columns =
         ct_min(view->size[CT_VIEW_COLUMN], reads_rows ? 8 : 4 * tiling->routines->tile_columns);
-    return (block_limits){ct_min(filter_bytes / 4 / columns, CT_MAX_CHAIN), filter_bytes, box_bytes,
-                          l2};
+    /* With a single chunk, items can be as small as a box, which keeps the threads level. */
+    const int64_t terms = ct_min(filter_bytes / 4 / columns, CT_MAX_CHAIN);
+    const int64_t all_terms = ct_volume(view->size, CT_VIEW_WEIGHT);
+    const bool takes_all = !reads_rows && all_terms <= ct_min(2 * terms, CT_MAX_CHAIN) && 1;
+    return (block_limits){takes_all ? all_terms : terms, filter_bytes, box_bytes, l2};
 }
 
 static int64_t box_bytes(const ct_tiling *tiling)
@@ -340,7 +359,9 @@ static void size_memory(igemm_plan *plan, ct_kernel *kernel)
     } else {
         own_bytes += tiling->vectors.bytes;
     }
-    plan->worker_bytes = own_bytes > CT_STACK_SCRATCH_BYTES ? own_bytes : 0;
+    if (own_bytes > CT_STACK_SCRATCH_BYTES ||
+        (plan->use == FILTER_PRIVATE && plan->schedule.keeps_vectors))
+        plan->worker_bytes = LINE_BYTES + own_bytes;
     kernel->workspace_bytes = plan->shared_bytes + plan->schedule.workers * plan->worker_bytes;
 }
 
@@ -350,6 +371,9 @@ static bool choose_places(igemm_plan *plan, ct_error *why)
     const ct_view *view = &tiling->view;
     const int64_t pixels = ct_volume(view->size, CT_VIEW_PIXEL);
     tiling->stages_source = !ct_source_suits_rows(view);
+    if (ct_view_is_pointwise(view) &&
+        view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype) && 1)
+        tiling->source_axis = CT_VIEW_WIDTH;
     tiling->buffers_sums = !ct_operand_is_vectors(view, &view->result);
     tiling->packs_vectors = plan->use != FILTER_STREAMED || pixels > CT_TILE_ROWS ||
                             view->size[CT_VIEW_COLUMN] % tiling->routines->lanes != 0;
@@ -394,9 +418,12 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     const block_limits limits = limits_of(plan, cpu);
     if (!fit_blocks(tiling, limits, error))
         return CONVTUNE_UNSUPPORTED;
+    const bool keeps = ct_tiling_chunks(tiling) == 1 &&
+                       (plan->use == FILTER_PRIVATE || plan->use == FILTER_SHARED) && 1;
     plan->schedule = (ct_schedule){.splits = 1,
-                                   .bands = count_bands(tiling, limits),
-                                   .shares_vectors = plan->use == FILTER_SHARED};
+                                   .bands = keeps ? 0 : count_bands(tiling, limits),
+                                   .shares_vectors = plan->use == FILTER_SHARED,
+                                   .keeps_vectors = keeps};
     ct_schedule_tiling(tiling, kernel, &plan->schedule);
     size_memory(plan, kernel);
     kernel->estimated_seconds = plan->schedule.seconds;
