@@ -12,7 +12,7 @@ static const double transform_pass = 2.3, copy = 14, transposition = 10, store_w
 
 /* These are in the time that one line takes to come from the third-level cache. Products prefetch,
  * so their misses cost less than a transform's. */
-static const double transform_past_l2 = 0.25, transform_past_l3 = 1.6, sharing = 0.5;
+static const double transform_past_l2 = 0.25, transform_past_l3 = 1.6, sharing = 0.8;
 static const double product_past_l2 = 0.01, product_past_l3 = 0.05, tensor_line = 0.6;
 static const double stream_past_l2 = 0.08, stream_past_l3 = 0.6;
 
