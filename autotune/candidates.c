@@ -200,7 +200,7 @@ convtune_status ct_candidate_prepare(ct_candidates *set, ct_candidate *candidate
                              &candidate->executable, &why);
     if (status == CONVTUNE_DEVICE_LOST)
         return ct_fail(error, CONVTUNE_DEVICE_LOST, "%s", why.message);
-    if (status != CONVTUNE_OK) {
+    if (!candidate->executable) {
         ct_note_shortage(set, &why);
         ct_rule_out(candidate,
                     status == CONVTUNE_UNSUPPORTED ? CONVTUNE_NOT_APPLICABLE : CONVTUNE_FAILED,

@@ -19,12 +19,15 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wvla
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 # Messages are cut to fit their buffers on purpose.
-add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
+add_compile_options($<$<COMPILE_LANG_AND_ID:C,GNU>:-Wno-format-truncation>
+                    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-format-truncation>)
 if(CONVTUNE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(CONVTUNE_SANITIZE)
   add_compile_options(-fsanitize=${CONVTUNE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # Kernels then leave inlining and unrolling to the compiler, or they take minutes to build.
+  add_compile_definitions(CT_SANITIZED)
   add_link_options(-fsanitize=${CONVTUNE_SANITIZE})
 endif()

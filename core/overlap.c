@@ -27,6 +27,8 @@ static bool can_cancel(overlap_search *search, int level, int64_t distance, bool
     if (level < 0)
         return moved && distance == 0;
     const int64_t stride = search->stride[level], reach = search->reach_below[level];
+    if (stride == 0)
+        return true;
     const int64_t low =
         ct_max(moved ? -search->last[level] : 0, ct_ceil_div(-reach - distance, stride));
     const int64_t high = ct_min(search->last[level], ct_floor_div(reach - distance, stride));
@@ -49,8 +51,6 @@ ct_overlap ct_tensor_overlap(const ct_tensor *tensor)
         search.last[i] = tensor->size[axes[i]] - 1;
         search.reach_below[i] = reach;
         reach += search.stride[i] * search.last[i];
-        if (search.stride[i] == 0)
-            return CT_OVERLAPS;
     }
     if (can_cancel(&search, count - 1, 0, false))
         return CT_OVERLAPS;

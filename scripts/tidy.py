@@ -32,7 +32,7 @@ def main(build: Path, wanted: list[str]) -> int:
 
         def is_clean(file: str) -> bool:
             outside = [f"--config-file={settings}"] if Path(file).is_relative_to(build) else []
-            command = ["clang-tidy", "--quiet", "-p", database, *outside, file]
+            command = [os.environ.get("CLANG_TIDY", "clang-tidy"), "--quiet", "-p", database, *outside, file]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode:
                 print(done.stdout or done.stderr, flush=True)

@@ -30,7 +30,8 @@ static convtune_context *counting_context(int threads)
 /* CONVTUNE_TEST_SEED and CONVTUNE_TEST_PROBLEMS make a longer sweep of it. */
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
-    return getenv(name) ? strtoull(getenv(name), NULL, 10) : otherwise;
+    const char *value = getenv(name);
+    return value ? strtoull(value, NULL, 10) : otherwise;
 }
 
 static bool has_applied_to_nothing(convtune_context *context, const char *name)

@@ -144,6 +144,13 @@ static void a_silent_holder_on_another_host_is_waited_for_and_then_superseded(vo
     assert_int_equal(access(claim.path.text, F_OK), -1);
 }
 
+static void write_until_killed(convtune_context *context, int problem)
+{
+    while (plan_source(context, problem) >= 0)
+        problem++;
+    _exit(1);
+}
+
 static void writers_killed_at_any_point_lose_no_other_entry(void **state)
 {
     (void)state;
@@ -153,9 +160,8 @@ static void writers_killed_at_any_point_lose_no_other_entry(void **state)
     uint64_t seed = 5;
     for (int round = 0; round < KILLS; round++) {
         const pid_t writer = fork();
-        for (int problem = 0; writer == 0; problem++)
-            if (plan_source(context, KILLS + problem) < 0)
-                _exit(1);
+        if (writer == 0)
+            write_until_killed(context, KILLS);
         usleep(test_random(&seed, 0, 10000));
         kill(writer, SIGKILL);
         int status = 0;
