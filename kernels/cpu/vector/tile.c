@@ -74,8 +74,7 @@ CT_INLINE void fetch_c(const ct_tile *tile, int rows, int vectors)
     __asm__ volatile("" ::: "memory");
 }
 
-/* Where speed is of no interest, the sizes share one body, which compiles far sooner. */
-#ifdef CT_TARGET_GENERIC_WIDE
+#ifdef CT_COMPACT
 #define BODY CT_OUT_OF_LINE
 #else
 #define BODY CT_INLINE

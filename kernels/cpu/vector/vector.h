@@ -23,9 +23,19 @@
 #define CT_REGISTERS 16
 #endif
 
+/* Where speed is of no interest, compact code compiles many times sooner. */
+#if defined(CT_TARGET_GENERIC_WIDE) || defined(CT_SANITIZED)
+#define CT_COMPACT
+#endif
+
 /* With constant arguments, these two keep an array of vectors in registers. */
+#ifdef CT_SANITIZED
+#define CT_INLINE static inline
+#else
 #define CT_INLINE static inline __attribute__((always_inline))
-#if defined(CT_TARGET_GENERIC_WIDE)
+#endif
+
+#if defined(CT_COMPACT)
 #define CT_UNROLL
 #elif defined(__clang__)
 #define CT_UNROLL _Pragma("clang loop unroll(full)")
