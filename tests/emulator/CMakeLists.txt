@@ -17,6 +17,9 @@ target_compile_definitions(convtune_emulator PRIVATE CT_EMULATOR)
 target_link_options(convtune_emulator PRIVATE LINKER:-Bsymbolic
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
+# CMake leaves the standard out where it is the compiler's default, but it is not clang-tidy's.
+target_compile_options(convtune_emulator PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-std=gnu++17>)
+
 # Sanitizers cannot follow its fibers, and it is too slow unoptimized, whatever the build type.
 target_compile_options(convtune_emulator PRIVATE -O3 -fno-sanitize=all -fno-strict-aliasing
                        -fno-math-errno -ffp-contract=fast -Wno-unknown-pragmas)
