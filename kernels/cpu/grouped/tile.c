@@ -232,6 +232,15 @@ static ct_look_ahead prefetch_of(const image_box *box, const void *data, int64_t
     return walk;
 }
 
+/* Drops the rows that the tile above has already read. */
+static void leave_out_halo(image_box *next, const image_box *last)
+{
+    const int64_t last_end = last->ranges[HEIGHT].first + last->ranges[HEIGHT].count;
+    ct_range *rows = &next->ranges[HEIGHT];
+    if (rows->first > last->ranges[HEIGHT].first && rows->first < last_end)
+        *rows = (ct_range){last_end, rows->first + rows->count - last_end};
+}
+
 static void look_ahead(const ct_grouped_plan *plan, const ct_call *call, tile_walk *walk,
                        int64_t tile)
 {
@@ -246,6 +255,7 @@ static void look_ahead(const ct_grouped_plan *plan, const ct_call *call, tile_wa
                           (shape->mode == CT_LANES_PAIRED ? 2 : 1);
     image_box source = walk->source, target = walk->target;
     locate_tile(plan, tile, &source, &target);
+    leave_out_halo(&source, &walk->source);
     walk->ahead[0] = prefetch_of(&source, call->a, steps);
     walk->ahead[1] =
         prefetch_of(&target, shape->problem->pass == CONVTUNE_WGRAD ? call->b : call->out, steps);

@@ -80,7 +80,8 @@ static int64_t tile_strips(const ct_grouped_plan *plan)
 }
 
 /* Halves the tile where that adds least to its halo, unless it would then be thinner than
- * `thinnest` halos. Long rows suit both the prefetchers and the transpositions. */
+ * `thinnest` halos. Only staging pays for a halo, and long rows suit both the prefetchers and the
+ * transpositions. */
 static bool halve_tile(ct_grouped_plan *plan, double thinnest)
 {
     const int64_t span = strip_span(&plan->shape);
@@ -88,7 +89,8 @@ static bool halve_tile(ct_grouped_plan *plan, double thinnest)
     double best_halos = 2 * thinnest;
     for (int d = 0; d < CT_SPATIAL; d++) {
         const ct_window *window = &plan->shape.windows[d];
-        const double halo = (double)window->reach / (double)window->source_step;
+        const double halo =
+            plan->stages_source ? (double)window->reach / (double)window->source_step : 0;
         const double halos = (double)plan->tile[d] / (halo + (d == WIDTH ? 8.0 * span : 0.01));
         if (plan->tile[d] > (d == WIDTH ? span : 1) && halos >= best_halos) {
             best = d;
