@@ -93,7 +93,7 @@ CT_INLINE void sweep_once(form is, sweep at, ct_vec *strip, int taps)
     for (int tap = 0; tap < taps; tap++)
         if (!is.is_gradient)
             held[tap][0] = ct_vec_splat(at.filter[tap * at.tap_pitch]);
-    slide(is, at, strip, held, (slide_sizes){STRIP_VECTORS, 1, taps, ways});
+    slide(is, at, strip, held, (slide_sizes){STRIP_VECTORS, 1, taps, ways, 0});
     CT_UNROLL
     for (int tap = 0; tap < taps; tap++) {
         if (!is.is_gradient)

@@ -15,6 +15,7 @@
 typedef struct slide_sizes {
     int pixels, width; /* the strip has `width` vectors for each pixel */
     int taps, ways;    /* `held` has `ways` vectors for each tap */
+    int unchecked;     /* so many first positions are loaded whatever `inside` says */
 } slide_sizes;
 
 CT_INLINE void slide(form is, sweep at, ct_vec *strip, ct_vec (*held)[2], slide_sizes sizes)
@@ -22,7 +23,7 @@ CT_INLINE void slide(form is, sweep at, ct_vec *strip, ct_vec (*held)[2], slide_
     const int pixels = sizes.pixels, width = sizes.width, taps = sizes.taps;
     CT_UNROLL
     for (int position = 0; position < pixels + taps - 1; position++) {
-        if (__builtin_expect(!(at.inside & 1U << position), 0)) {
+        if (position >= sizes.unchecked && __builtin_expect(!(at.inside & 1U << position), 0)) {
             if (at.inside < 1U << position)
                 break;
             continue;

@@ -8,6 +8,7 @@
 enum {
     DIRECT_TAPS = 7,
     GROUP_TAPS = 3,
+    SHORT_STRIP = 7,
 };
 
 /* Portable code converts an element at a time, which is best done once, in a stage. */
@@ -52,7 +53,8 @@ typedef struct sweep {
 CT_INLINE ct_vec load_position(form is, sweep *at, int position)
 {
     /* Otherwise compilers work out every address and condition ahead of the loops, and spill. */
-    __asm__("" : "+r"(at->source), "+r"(at->inside));
+    if (is.mode == CT_LANES_DIRECT || pixels_of(is.mode) > SHORT_STRIP)
+        __asm__("" : "+r"(at->source), "+r"(at->inside));
     const void *source = at->source;
     if (is.mode == CT_LANES_DIRECT) {
         at->source += at->position_bytes;
@@ -65,6 +67,13 @@ CT_INLINE ct_vec load_position(form is, sweep *at, int position)
 
 #include "kernels/cpu/grouped/slide.h"
 
+/* In copies of the positions, padding is zeros, which cost less than the branches around them. */
+CT_INLINE slide_sizes sizes_of(ct_lane_mode mode, int taps, int ways)
+{
+    const int unchecked = mode == CT_LANES_DIRECT ? 0 : SHORT_STRIP + taps - 1;
+    return (slide_sizes){pixels_of(mode), width_of(mode), taps, ways, unchecked};
+}
+
 CT_INLINE void convolve_sweep(form is, sweep at, ct_vec *strip, int taps)
 {
     ct_vec weights[DIRECT_TAPS][2];
@@ -74,8 +83,7 @@ CT_INLINE void convolve_sweep(form is, sweep at, ct_vec *strip, int taps)
         for (int v = 0; v < width_of(is.mode); v++)
             weights[tap][v] = ct_vec_load(at.filter + tap * at.tap_pitch + v * CT_LANES);
     }
-    slide(is, at, strip, weights,
-          (slide_sizes){pixels_of(is.mode), width_of(is.mode), taps, width_of(is.mode)});
+    slide(is, at, strip, weights, sizes_of(is.mode, taps, width_of(is.mode)));
 }
 
 /* A few taps alone could not hide a multiply-add's latency, so each then has two sums. */
@@ -83,7 +91,7 @@ CT_INLINE void correlate_sweep(form is, sweep at, ct_vec *strip, int taps)
 {
     const int ways = taps <= GROUP_TAPS ? 2 : 1;
     ct_vec sums[DIRECT_TAPS][2] = {{{0}}};
-    slide(is, at, strip, sums, (slide_sizes){pixels_of(is.mode), width_of(is.mode), taps, ways});
+    slide(is, at, strip, sums, sizes_of(is.mode, taps, ways));
     CT_UNROLL
     for (int tap = 0; tap < taps; tap++) {
         if (ways > width_of(is.mode))
@@ -116,9 +124,9 @@ CT_INLINE void copy_positions(ct_vec *copies, sweep at, convtune_dtype dtype, in
 
 /* Each position is read once for every channel. Pixels often lie a power of two apart and would
  * evict each other from the cache, so the positions are first copied side by side. */
-CT_INLINE void sweep_channels(form is, const ct_strips *strips, sweep at, ct_vec *strip, int taps)
+CT_INLINE void sweep_channels(form is, const ct_strips *strips, sweep at, ct_vec *strip,
+                              ct_vec *copies, int taps)
 {
-    ct_vec copies[STRIP_VECTORS + GROUP_TAPS];
     const char *const source = at.source;
     const int64_t channel_pitch = strips->channel_pitch;
     int64_t channel = 0;
@@ -146,11 +154,16 @@ CT_INLINE void sweep_channels(form is, const ct_strips *strips, sweep at, ct_vec
 CT_INLINE void sweep_rows(form is, const ct_strips *strips, sweep at, int64_t rows, ct_vec *strip,
                           int taps)
 {
+    ct_vec copies[STRIP_VECTORS + GROUP_TAPS];
+    CT_UNROLL
+    for (int position = 0; position < SHORT_STRIP + taps - 1; position++)
+        if (is.mode != CT_LANES_DIRECT)
+            copies[position] = ct_vec_zero();
     do {
         if (is.mode == CT_LANES_DIRECT)
             sweep_once(is, at, strip, taps);
         else
-            sweep_channels(is, strips, at, strip, taps);
+            sweep_channels(is, strips, at, strip, copies, taps);
         at.source += strips->source_row_pitch * ct_dtype_bytes(is.dtype);
         at.filter += strips->filter_row_pitch;
     } while (--rows > 0);

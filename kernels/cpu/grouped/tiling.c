@@ -1,7 +1,8 @@
 /* Chooses a grouped convolution's chunks, tiles and slices.
  *
  * Tiles and slices set the order of a filter gradient's sums, so there they never depend on the
- * threads. Chunks have no effect on any sum. */
+ * threads. Nor does a tile's width in any pass, since it decides which padding is multiplied as
+ * zeros. Chunks have no effect on any sum. */
 #include "kernels/cpu/grouped/plan.h"
 
 enum {
@@ -82,12 +83,12 @@ static int64_t tile_strips(const ct_grouped_plan *plan)
 /* Halves the tile where that adds least to its halo, unless it would then be thinner than
  * `thinnest` halos. Only staging pays for a halo, and long rows suit both the prefetchers and the
  * transpositions. */
-static bool halve_tile(ct_grouped_plan *plan, double thinnest)
+static bool halve_tile(ct_grouped_plan *plan, double thinnest, int last_dimension)
 {
     const int64_t span = strip_span(&plan->shape);
     int best = -1;
     double best_halos = 2 * thinnest;
-    for (int d = 0; d < CT_SPATIAL; d++) {
+    for (int d = 0; d <= last_dimension; d++) {
         const ct_window *window = &plan->shape.windows[d];
         const double halo =
             plan->stages_source ? (double)window->reach / (double)window->source_step : 0;
@@ -138,13 +139,13 @@ static void fit_caches(ct_grouped_plan *plan, const ct_grouped_variant *variant)
     if (!is_channels_last(shape->source))
         while (tile_bytes(plan) > variant->tile_bytes && halve_chunk(plan)) {
         }
-    while (tile_bytes(plan) > variant->tile_bytes && halve_tile(plan, 2)) {
+    while (tile_bytes(plan) > variant->tile_bytes && halve_tile(plan, 2, WIDTH)) {
     }
     while (plan->stages_source && tile_bytes(plan) > variant->tile_bytes && halve_chunk(plan)) {
     }
-    while (overflows_stack(plan) && (halve_chunk(plan) || halve_tile(plan, 0))) {
+    while (overflows_stack(plan) && (halve_chunk(plan) || halve_tile(plan, 0, WIDTH))) {
     }
-    while (tile_strips(plan) > LONGEST_SUM / 2 && halve_tile(plan, 0)) {
+    while (tile_strips(plan) > LONGEST_SUM / 2 && halve_tile(plan, 0, WIDTH)) {
     }
 }
 
@@ -176,7 +177,7 @@ static void share_out(ct_grouped_plan *plan)
         }
         return;
     }
-    while (is_unbalanced(plan, plan->tiles) && (halve_tile(plan, 1) || halve_chunk(plan))) {
+    while (is_unbalanced(plan, plan->tiles) && (halve_tile(plan, 1, HEIGHT) || halve_chunk(plan))) {
     }
     /* On the stack, each item packs its filter anew. */
     const int64_t few = plan->workers * ct_ceil_div(4, plan->chunks);
