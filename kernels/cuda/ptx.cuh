@@ -231,6 +231,9 @@ CT_DEVICE void wgmma_pin(float (&sums)[count])
 #define CT_SIXTY CT_THIRTY CT_TEN(3) CT_TEN(4) CT_TEN(5)
 #define CT_OPERANDS_64 "{" CT_THIRTY "%30, %31}, %32, %33, 1, 1, 1, %34, %35;"
 #define CT_OPERANDS_128 "{" CT_SIXTY "%60, %61, %62, %63}, %64, %65, 1, 1, 1, %66, %67;"
+#define CT_OPERANDS_192                                                                            \
+    "{" CT_SIXTY CT_TEN(6) CT_TEN(7) CT_TEN(8)                                                     \
+    "%90, %91, %92, %93, %94, %95}, %96, %97, 1, 1, 1, %98, %99;"
 #define CT_OPERANDS_256                                                                            \
     "{" CT_SIXTY CT_TEN(6) CT_TEN(7) CT_TEN(8) CT_TEN(9) CT_TEN(10) CT_TEN(11)                     \
     "%120, %121, %122, %123, %124, %125, %126, %127}, %128, %129, 1, 1, 1, %130, %131;"
@@ -238,11 +241,15 @@ CT_DEVICE void wgmma_pin(float (&sums)[count])
 #define CT_SIXTEEN(i) CT_FOUR(i), CT_FOUR((i) + 4), CT_FOUR((i) + 8), CT_FOUR((i) + 12)
 #define CT_SUMS_64(i) CT_SIXTEEN(i), CT_SIXTEEN((i) + 16)
 #define CT_SUMS_128(i) CT_SUMS_64(i), CT_SUMS_64((i) + 32)
+#define CT_SUMS_192(i) CT_SUMS_128(i), CT_SUMS_64((i) + 64)
 #define CT_SUMS_256(i) CT_SUMS_128(i), CT_SUMS_128((i) + 64)
-#define CT_WGMMA(n, type)                                                                          \
+#define CT_WGMMA_OF(n, type)                                                                       \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " "               \
                  CT_OPERANDS_##n : CT_SUMS_##n(0)                                                  \
                  : "l"(a), "l"(b), "n"(int{transpose_a}), "n"(int{transpose_b}))
+#define CT_WGMMA(n)                                                                                \
+    if constexpr (2 * count == (n) && std::is_same_v<T, f16>) CT_WGMMA_OF(n, "f16");               \
+    if constexpr (2 * count == (n) && std::is_same_v<T, bf16>) CT_WGMMA_OF(n, "bf16")
 /* clang-format on */
 
 /* Starts to add a product of 64 rows, 2 * count columns and a depth of 16 from shared memory.
@@ -250,19 +257,11 @@ CT_DEVICE void wgmma_pin(float (&sums)[count])
 template <class T, bool transpose_a, bool transpose_b, int count>
 CT_DEVICE void wgmma(float (&sums)[count], uint64_t a, uint64_t b)
 {
-    static_assert(sizeof(T) == 2 && (count == 32 || count == 64 || count == 128));
-    if constexpr (count == 32 && std::is_same_v<T, f16>)
-        CT_WGMMA(64, "f16");
-    else if constexpr (count == 32)
-        CT_WGMMA(64, "bf16");
-    else if constexpr (count == 64 && std::is_same_v<T, f16>)
-        CT_WGMMA(128, "f16");
-    else if constexpr (count == 64)
-        CT_WGMMA(128, "bf16");
-    else if constexpr (std::is_same_v<T, f16>)
-        CT_WGMMA(256, "f16");
-    else
-        CT_WGMMA(256, "bf16");
+    static_assert(sizeof(T) == 2 && count % 32 == 0 && count <= 128);
+    CT_WGMMA(64);
+    CT_WGMMA(128);
+    CT_WGMMA(192);
+    CT_WGMMA(256);
 }
 
 } // namespace ct

@@ -5,7 +5,7 @@
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/tensor/product.h"
 
-enum { CT_MAX_TILES = 8 };
+enum { CT_MAX_TILES = 12 };
 
 typedef struct ct_tile {
     int rows, columns;

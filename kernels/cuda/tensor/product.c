@@ -211,6 +211,9 @@ static bool make_windows(ct_product *product, ct_error *why)
         const ct_window *window = &product->window[i];
         if (ct_max(ct_abs(window->lowest), ct_abs(ct_window_reach(window))) > CT_MAX_INDEX)
             return ct_decline(why, "a padded size reaches 2^31");
+        /* These are multiplied by the image's strides. */
+        if (ct_max(window->stride, window->step) >> 29)
+            return ct_decline(why, "a stride or dilation reaches 2^29");
     }
     return true;
 }

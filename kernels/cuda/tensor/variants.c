@@ -59,7 +59,8 @@ static double tensor_bytes(const ct_tensor *tensor)
     return (double)(ct_tensor_elements(tensor) * ct_dtype_bytes(tensor->dtype));
 }
 
-/* The busiest SM's tiles, each bound by tensor cores or by L2, unless memory is slower still. */
+/* The busiest SM's tiles, each bound by tensor cores or by L2. Memory's time overlaps with that,
+ * but not wholly, so that the least wasteful tile wins where memory is the limit. */
 static double product_seconds(const ct_family *family, const ct_cuda_device *device,
                               const ct_product *product, const ct_tile *tile, int64_t splits)
 {
@@ -77,7 +78,7 @@ static double product_seconds(const ct_family *family, const ct_cuda_device *dev
     const double round = tile->hides_stores ? fmax(steps * step, store) : steps * step + store;
     const double bytes = tensor_bytes(&product->a.tensor) + tensor_bytes(&product->b.tensor) +
                          tensor_bytes(ct_problem_out(product->problem));
-    return fmax((rounds - 1) * round + steps * step + store, bytes / device->rates.memory_bytes);
+    return hypot((rounds - 1) * round + steps * step + store, bytes / device->rates.memory_bytes);
 }
 
 static double estimate(const ct_family *family, const ct_cuda_device *device,

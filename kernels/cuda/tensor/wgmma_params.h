@@ -5,10 +5,13 @@
 
 #include <cuda.h>
 
-/* Rows, columns, and the consumer warpgroups that share one tile. */
+/* Rows, columns, and the consumer warpgroups that share one tile. 192 columns are three taps of a
+ * filter gradient with 64 channels. */
+/* clang-format off */
 #define CT_WGMMA_TILES(X)                                                                          \
-    X(128, 256, 2)                                                                                 \
-    X(256, 128, 2) X(128, 128, 1) X(256, 64, 1) X(64, 256, 1) X(128, 64, 1) X(64, 128, 1)
+    X(128, 256, 2) X(128, 192, 2) X(256, 128, 2)                                                   \
+    X(128, 128, 1) X(256, 64, 1) X(128, 64, 1) X(64, 256, 1) X(64, 192, 1) X(64, 128, 1)
+/* clang-format on */
 
 enum {
     CT_WGMMA_THREADS = 3 * 128,

@@ -90,9 +90,11 @@ static const trial trials[] = {
     {.name = "tma_im2col_3d", .architecture = 90, .load = &im2col_3d},
     {.name = "wgmma_f16_64", .architecture = 90, .dtype = CONVTUNE_F16},
     {.name = "wgmma_f16_128", .architecture = 90, .dtype = CONVTUNE_F16},
+    {.name = "wgmma_f16_192", .architecture = 90, .dtype = CONVTUNE_F16},
     {.name = "wgmma_f16_256", .architecture = 90, .dtype = CONVTUNE_F16},
     {.name = "wgmma_bf16_64", .architecture = 90, .dtype = CONVTUNE_BF16},
     {.name = "wgmma_bf16_128", .architecture = 90, .dtype = CONVTUNE_BF16},
+    {.name = "wgmma_bf16_192", .architecture = 90, .dtype = CONVTUNE_BF16},
     {.name = "wgmma_bf16_256", .architecture = 90, .dtype = CONVTUNE_BF16},
     {.name = "setmaxnreg", .architecture = 90, .threads = 384},
 };

@@ -73,10 +73,9 @@ CT_DEVICE uint64_t describe(uint32_t offset, bool transposed, int slice)
     return UINT64_C(1) << 62 | stride / 16 << 32 | leading / 16 << 16 | start / 16;
 }
 
-template <class T, int columns, bool transpose_a, bool transpose_b>
-CT_DEVICE void multiply_once(const conformance_params &params)
+template <class T, bool transpose_a, bool transpose_b, int count>
+CT_DEVICE void multiply_slices(float (&sums)[count])
 {
-    float sums[columns / 2] = {};
     wgmma_pin(sums);
     wgmma_fence();
     CT_UNROLL
@@ -86,19 +85,28 @@ CT_DEVICE void multiply_once(const conformance_params &params)
     wgmma_commit();
     wgmma_wait<0>();
     wgmma_pin(sums);
-    report_sums(params, (2 * transpose_a + transpose_b) * columns / 2, sums);
 }
 
+/* The sums are reported after each layout has been added to them. */
 template <class T, int columns>
 CT_DEVICE void try_wgmma(const conformance_params &params)
 {
     fill_shared(params);
     fence_async();
     __syncthreads();
-    multiply_once<T, columns, false, false>(params);
-    multiply_once<T, columns, false, true>(params);
-    multiply_once<T, columns, true, false>(params);
-    multiply_once<T, columns, true, true>(params);
+    float sums[columns / 2] = {};
+    CT_NO_UNROLL
+    for (int layout = 0; layout < 4; layout++) {
+        if (layout == 0)
+            multiply_slices<T, false, false>(sums);
+        else if (layout == 1)
+            multiply_slices<T, false, true>(sums);
+        else if (layout == 2)
+            multiply_slices<T, true, false>(sums);
+        else
+            multiply_slices<T, true, true>(sums);
+        report_sums(params, layout * columns / 2, sums);
+    }
 }
 
 /* It hangs if the registers that one warpgroup gives up do not reach the others. */
@@ -123,8 +131,10 @@ DEFINE(mbarrier, 128, try_mbarrier)
 DEFINE(tma, 128, try_tma)
 DEFINE(wgmma_f16_64, 128, try_wgmma<ct::f16, 64>)
 DEFINE(wgmma_f16_128, 128, try_wgmma<ct::f16, 128>)
+DEFINE(wgmma_f16_192, 128, try_wgmma<ct::f16, 192>)
 DEFINE(wgmma_f16_256, 128, try_wgmma<ct::f16, 256>)
 DEFINE(wgmma_bf16_64, 128, try_wgmma<ct::bf16, 64>)
 DEFINE(wgmma_bf16_128, 128, try_wgmma<ct::bf16, 128>)
+DEFINE(wgmma_bf16_192, 128, try_wgmma<ct::bf16, 192>)
 DEFINE(wgmma_bf16_256, 128, try_wgmma<ct::bf16, 256>)
 DEFINE(setmaxnreg, 384, try_setmaxnreg)

@@ -139,8 +139,7 @@ static void splits_and_epilogues_are_right(void **state)
     (void)state;
     static const char *const lines[] = {
         "conv n=1 c=64 in=6x7 k=72 filter=3x3 pad=1 dtype=f16 bias=1 act=relu",
-        "conv n=1 c=64 in=6x7 k=21 filter=3x3 dtype=bf16 bias=1 bias_dtype=f32 act=gelu "
-        "layout=nchw",
+        "conv n=1 c=64 in=6x7 k=21 filter=3 dtype=bf16 bias=1 bias_dtype=f32 act=gelu layout=nchw",
         "conv n=1 c=16 in=7x7 k=72 filter=3x3 stride=2 dtype=f16 pass=dgrad bias=1 act=silu",
         "conv n=9 c=5 in=9x9 k=12 filter=2x2 dtype=f16 pass=wgrad",
         "gemm m=9 n=16 k=700 batch=2 dtype=bf16 bias=1 bias_strides=3",
