@@ -19,6 +19,18 @@ if(CONVTUNE_CUDA_VERSION VERSION_LESS 12.0)
   return()
 endif()
 
+# Most often the host's compiler is too new for it. That should not cost the CPU build.
+if(NOT CONVTUNE_WORKING_NVCC STREQUAL CONVTUNE_NVCC)
+  execute_process(COMMAND ${CONVTUNE_NVCC} -E -x cu /dev/null OUTPUT_QUIET ERROR_VARIABLE complaint
+                  RESULT_VARIABLE failed)
+  if(failed)
+    message(WARNING "CUDA is left out, as ${CONVTUNE_NVCC} does not work. NVCC_CCBIN in the "
+                    "environment gives it another host compiler. It said:\n${complaint}")
+    return()
+  endif()
+  set(CONVTUNE_WORKING_NVCC ${CONVTUNE_NVCC} CACHE INTERNAL "")
+endif()
+
 # nvcc may be a link or a script, so ask it where its headers are.
 execute_process(COMMAND ${CONVTUNE_NVCC} --dryrun -E -x cu /dev/null ERROR_VARIABLE steps)
 string(REGEX MATCH "INCLUDES= *\"-I([^\"]+)\"" steps "${steps}")

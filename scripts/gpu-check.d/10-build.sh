@@ -6,9 +6,8 @@ source "${BASH_SOURCE%/*}/common.bash"
 ((PREBUILT)) && skip "Using the build in $BUILD."
 nvcc=$(find_cuda_tool nvcc) || { echo "nvcc was not found; put it on PATH or set CUDA_HOME"; exit 1; }
 "$nvcc" --version | tail -n 2
-architecture=$(python3 "$STAGES/driver.py" 2>/dev/null) ||
-    { ((EMULATED)) && architecture=${CONVTUNE_EMULATOR_ARCH:-90}; } ||
-    python3 "$STAGES/driver.py"
+architecture=${CONVTUNE_EMULATOR_ARCH:-90}
+((EMULATED)) || architecture=$(python3 "$STAGES/driver.py")
 echo "Building for sm_$architecture."
 
 targets=(all)
@@ -22,4 +21,4 @@ if ! { cmake -S "$ROOT" -B "$BUILD" -DCONVTUNE_BENCH=OFF -DCONVTUNE_NVCC="$nvcc"
     tail -n 60 build.log
     exit 1
 fi
-grep -- '-- CUDA' build.log
+grep -- '-- CUDA: [0-9]' build.log || { cat build.log; exit 1; }

@@ -226,7 +226,8 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     return call.result;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
+/* CUDA 12's header does not rename this one. */
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
 {
     const DeviceCall call("cuDeviceGetUuid", dev);
     if (!call.result)
