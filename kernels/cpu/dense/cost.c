@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-/* Fitted to timings of many shapes, in vector multiply-adds. */
+/* Rough costs of each step, and of moving one vector. */
 static const double block_work = 1500, tile_work = 40, segment_work = 6, sum_work = 1;
 static const double copy_work = 3, transpose_work = 7, gather_work = 4;
 
@@ -118,7 +118,7 @@ static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, ct_schedu
         schedule->seconds *= ceil(band_blocks) / band_blocks;
     /* Threads never run quite level, and the one that ends last ends sooner with short items. */
     if (schedule->workers > 1)
-        schedule->seconds *= 1 + 5 * 0.01 * schedule->workers / (double)work.items;
+        schedule->seconds *= 1 + 0.05 * schedule->workers / (double)work.items;
     if (schedule->shares_vectors)
         schedule->seconds +=
             ct_cpu_seconds(kernel->device, schedule->workers, packing_work(tiling));

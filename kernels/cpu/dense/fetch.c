@@ -15,17 +15,27 @@ static void insert_axis(ct_region *region, int64_t count, int64_t stride)
     region->count[place] = count, region->stride[place] = stride;
 }
 
-/* Lengthens the run by the axes that continue it, and returns the number of runs. */
-static int64_t join_axes(ct_region *region)
+/* Lengthens the run by the axes that continue it, and joins those that continue each other. */
+static void join_axes(ct_region *region)
+{
+    int kept = 0;
+    for (int i = 0; i < region->rank; i++) {
+        const int64_t count = region->count[i], stride = region->stride[i];
+        if (kept == 0 && stride < region->run_bytes + LINE_BYTES)
+            region->run_bytes += (count - 1) * stride;
+        else if (kept > 0 && stride == region->count[kept - 1] * region->stride[kept - 1])
+            region->count[kept - 1] *= count;
+        else
+            region->count[kept] = count, region->stride[kept++] = stride;
+    }
+    region->rank = kept;
+}
+
+static int64_t count_runs(const ct_region *region)
 {
     int64_t runs = 1;
-    for (int i = 0; i < region->rank; i++) {
-        if (runs == 1 && region->stride[i] < region->run_bytes + LINE_BYTES) {
-            region->run_bytes += (region->count[i] - 1) * region->stride[i];
-            region->count[i] = 1;
-        }
+    for (int i = 0; i < region->rank; i++)
         runs *= region->count[i];
-    }
     return runs;
 }
 
@@ -43,10 +53,10 @@ void ct_fetch_block(ct_fetcher *fetcher, const void *data, const ct_operand *ope
     }
     if (operand->partner != 0)
         insert_axis(region, 2, operand->partner);
-    const int64_t runs = join_axes(region);
+    join_axes(region);
     if (region->run_bytes < LINE_BYTES)
         return;
-    fetcher->bytes += runs * (region->run_bytes + LINE_BYTES);
+    fetcher->bytes += count_runs(region) * (region->run_bytes + LINE_BYTES);
     fetcher->region_count++;
 }
 
@@ -59,30 +69,24 @@ void ct_fetch_bytes(ct_fetcher *fetcher, const void *data, int64_t bytes)
 static void start_run(ct_fetcher *fetcher)
 {
     const ct_region *region = &fetcher->regions[fetcher->region_count - 1];
-    fetcher->next = region->run & ~(uintptr_t)(LINE_BYTES - 1);
-    fetcher->end = region->turned_step
-                       ? fetcher->next
-                       : ((region->run + (uintptr_t)region->run_bytes - 1) | (LINE_BYTES - 1)) + 1;
+    const uintptr_t end = region->run + (uintptr_t)region->run_bytes, line = LINE_BYTES;
+    fetcher->next = region->gap ? region->run : region->run / line * line;
+    fetcher->end = region->gap ? end : (end + line - 1) / line * line;
+    fetcher->step = (uintptr_t)(region->gap ? region->gap : fetcher->pace);
 }
 
-/* A tile fetches from one run only. If those are short, and there is one for each of its steps, it
- * takes a line of each instead. */
+/* A tile fetches from one run only. If there are too many, it takes a line of each instead. */
 static void turn_short_runs(ct_region *region, int64_t steps, int64_t tiles)
 {
-    int axis = 0;
-    while (axis < region->rank && region->count[axis] == 1)
-        axis++;
-    if (axis == region->rank)
+    if (region->rank == 0 || 2 * count_runs(region) < tiles)
         return;
-    const int64_t runs = region->count[axis],
-                  lines = (region->run_bytes + 2 * LINE_BYTES - 2) / LINE_BYTES;
-    if (runs > steps || 4 * runs < 3 * steps || runs < tiles / 2 || lines >= runs)
+    const bool is_aligned = (region->run | (uintptr_t)region->stride[0]) % LINE_BYTES == 0;
+    const int64_t lines = ct_ceil_div(region->run_bytes, LINE_BYTES) + !is_aligned;
+    if (4 * region->count[0] < 3 * steps || lines >= steps)
         return;
-    region->turned_step = region->stride[axis];
-    region->count[axis] = (region->run | (uintptr_t)region->turned_step) % LINE_BYTES
-                              ? lines
-                              : ct_ceil_div(region->run_bytes, LINE_BYTES);
-    region->stride[axis] = LINE_BYTES;
+    region->gap = region->stride[0];
+    region->run_bytes = region->count[0] * region->gap;
+    region->count[0] = lines, region->stride[0] = LINE_BYTES;
 }
 
 void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_block *block)
@@ -91,12 +95,11 @@ void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_bloc
         return;
     const float tiles = (float)ct_volume(block->count, tiling->row_axis) / CT_TILE_ROWS *
                         (float)ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
-    const int64_t terms = ct_volume(block->count, tiling->term_axis);
-    for (int i = 0; i < fetcher->region_count && tiling->density == 1 && 1; i++)
-        turn_short_runs(&fetcher->regions[i], terms, (int64_t)tiles);
-    const float steps = tiles * (float)terms * tiling->density;
-    const float rate = 1 + 1.1F * (float)fetcher->bytes / (steps + 1);
-    fetcher->bytes_per_step = rate < LINE_BYTES ? (int64_t)rate : LINE_BYTES;
+    const float steps = (float)ct_volume(block->count, tiling->term_axis) * tiling->density;
+    for (int i = 0; i < fetcher->region_count; i++)
+        turn_short_runs(&fetcher->regions[i], (int64_t)steps, (int64_t)tiles);
+    const float pace = 1 + 1.1F * (float)fetcher->bytes / (tiles * steps + 1);
+    fetcher->pace = pace < LINE_BYTES ? (int64_t)pace : LINE_BYTES;
     start_run(fetcher);
 }
 
@@ -116,10 +119,14 @@ static bool next_run(ct_region *region)
 void ct_fetch_rest_of_run(ct_fetcher *fetcher, ct_tile *tile, int64_t steps)
 {
     ct_region *region = &fetcher->regions[fetcher->region_count - 1];
-    const uint32_t bytes = (uint32_t)(fetcher->end - fetcher->next);
-    tile->prefetch = fetcher->next;
-    tile->prefetch_step = region->turned_step ? (uintptr_t)region->turned_step
-                                              : (bytes + (uint32_t)steps - 1) / (uint32_t)steps;
+    if (region->gap) {
+        tile->prefetch_step = fetcher->step;
+        tile->prefetch = fetcher->end - fetcher->step * (uintptr_t)steps;
+    } else {
+        tile->prefetch_step =
+            (uint32_t)(fetcher->end - fetcher->next + steps - 1) / (uint32_t)steps;
+        tile->prefetch = fetcher->next;
+    }
     if (next_run(region) || --fetcher->region_count > 0)
         start_run(fetcher);
 }

@@ -9,13 +9,12 @@
 #include "kernels/cpu/dense/variants.h"
 #include "kernels/cpu/parallel.h"
 
-enum { LINE_BYTES = 64, NO_STRIP = -1 };
+enum { LINE_BYTES = 64, NO_STRIP = -1, MOST_COLUMNS = 2048 };
 
 typedef enum filter_use {
-    FILTER_PRIVATE,  /* each item packs the blocks that it needs */
-    FILTER_SHARED,   /* all is packed first, or once for many runs */
-    FILTER_STACK,    /* as private, but small enough to need no workspace */
-    FILTER_STREAMED, /* read where it lies, for so few pixels that packing would not pay */
+    FILTER_PRIVATE, /* each item packs the blocks that it needs */
+    FILTER_SHARED,  /* all is packed first, or once for many runs */
+    FILTER_STACK,   /* as private, but small enough to need no workspace */
 } filter_use;
 
 typedef struct igemm_plan {
@@ -43,8 +42,8 @@ typedef struct igemm_run {
 static char *shared_panels(const igemm_run *run, const ct_block *block, int64_t chunk)
 {
     const ct_tiling *tiling = &run->plan->tiling;
-    const int64_t strip = block->first[CT_VIEW_GROUP] * ct_tiling_chunks(tiling) + chunk;
-    const int64_t panel = strip * run->plan->panels + block->first[CT_VIEW_COLUMN] / tiling->width;
+    const int64_t row = block->first[CT_VIEW_GROUP] * ct_tiling_chunks(tiling) + chunk;
+    const int64_t panel = row * run->plan->panels + block->first[CT_VIEW_COLUMN] / tiling->width;
     return run->shared + panel * tiling->vectors.panel;
 }
 
@@ -93,9 +92,9 @@ static void start_item(const igemm_plan *plan, int64_t item, step *at)
     const int64_t boxes = ct_volume(tiling->blocks, CT_VIEW_PIXEL);
     const int64_t column_blocks = tiling->blocks[CT_VIEW_COLUMN];
     const int64_t band = item % bands, strip = item / bands, group = strip / column_blocks;
-    at->strip = strip;
     const int64_t first_box = group * boxes + ct_share_start(boxes, bands, band);
     at->item = item;
+    at->strip = strip;
     at->chunk = at->box = 0;
     at->boxes = ct_share_start(boxes, bands, band + 1) - ct_share_start(boxes, bands, band);
     at->first_output = first_box * column_blocks + strip % column_blocks;
@@ -121,12 +120,11 @@ static void fetch_step(const igemm_run *run, const step *at, bool needs_filter, 
     const ct_tiling *tiling = &run->plan->tiling;
     const ct_view *view = &tiling->view;
     const int64_t chunks = ct_tiling_chunks(tiling);
-    if ((!tiling->buffers_sums || at->chunk + 1 == chunks) && 1)
+    if (!tiling->buffers_sums || at->chunk + 1 == chunks)
         ct_fetch_block(fetcher, run->call->out, &view->result, &at->block);
     const ct_block footprint = ct_footprint(view, &at->block, true);
-    if (1)
-        ct_fetch_block(fetcher, ct_input(run->call, &view->source), &view->source, &footprint);
-    if (!needs_filter || !1)
+    ct_fetch_block(fetcher, ct_input(run->call, &view->source), &view->source, &footprint);
+    if (!needs_filter)
         return;
     if (run->plan->use == FILTER_SHARED)
         fetch_shared(run, &at->block, at->chunk, fetcher);
@@ -141,9 +139,9 @@ static const ct_layout *place_filter(const igemm_run *run, const step *at, bool 
     const ct_tiling *tiling = &run->plan->tiling;
     const ct_operand *filter = &tiling->view.filter;
     product->copy = NULL;
-    if (run->plan->use == FILTER_STREAMED || (tiling->tiles_pack && !is_packed)) {
+    if (tiling->tiles_pack && !is_packed) {
         product->b = ct_input(run->call, filter) + ct_block_offset(&at->block, filter);
-        product->copy = tiling->packs_vectors ? panels : NULL;
+        product->copy = panels;
         return &tiling->unpacked;
     }
     if (run->plan->use == FILTER_SHARED)
@@ -229,12 +227,8 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
 {
     const igemm_plan *plan = kernel->state;
     igemm_run run = {plan, call, call->workspace, ct_epilogue_of(kernel->problem, call), 1, 0};
-    if (!plan->tiling.buffers_sums) {
-        ct_epilogue *rest = &run.epilogue;
-        run.alpha = rest->alpha, run.beta = rest->beta;
-        rest->alpha = 1, rest->beta = 0;
-        rest->is_plain = !rest->bias && rest->activation == CONVTUNE_IDENTITY;
-    }
+    if (!plan->tiling.buffers_sums)
+        ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
     for (int worker = 0; worker < plan->schedule.workers && plan->worker_bytes > 0; worker++)
         *worker_memory(&run, worker) = NO_STRIP;
     if (call->packed_b && kernel->packed_b_bytes > 0)
@@ -258,28 +252,26 @@ typedef struct block_limits {
 static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
 {
     const ct_tiling *tiling = &plan->tiling;
-    const int64_t l2 = cpu->l2_bytes, box_bytes = (l2 / 4096) << 10;
+    const int64_t l2 = cpu->l2_bytes, box_bytes = l2 / 4;
     if (plan->use == FILTER_STACK) {
         const int64_t filter =
             CT_STACK_SCRATCH_BYTES / (1 + tiling->stages_source + tiling->buffers_sums);
         return (block_limits){ct_min(filter / 4 / tiling->width, 256), filter, box_bytes,
                               CT_STACK_SCRATCH_BYTES};
     }
-    if (plan->use == FILTER_STREAMED)
-        return (block_limits){128, l2 / 4, l2 / 2, l2};
     /* A narrow filter leaves room for more terms. With few pixels, most time goes on reading the
      * filter, which is faster in long runs. */
     const ct_view *view = &tiling->view;
     const bool reads_rows =
         ct_volume(view->size, CT_VIEW_PIXEL) <= 256 &&
         view->filter.stride[CT_VIEW_COLUMN] == ct_dtype_bytes(view->filter.dtype);
-    const int64_t filter_bytes = (l2 / 2048) << 10;
+    const int64_t filter_bytes = l2 / 2;
     const int64_t columns =
-        ct_min(view->size[CT_VIEW_COLUMN], reads_rows ? 8 : 4 * tiling->routines->tile_columns);
+        ct_min(view->size[CT_VIEW_COLUMN], (reads_rows ? 8 : 4) * tiling->routines->tile_columns);
     /* With a single chunk, items can be as small as a box, which keeps the threads level. */
     const int64_t terms = ct_min(filter_bytes / 4 / columns, CT_MAX_CHAIN);
     const int64_t all_terms = ct_volume(view->size, CT_VIEW_WEIGHT);
-    const bool takes_all = !reads_rows && all_terms <= ct_min(2 * terms, CT_MAX_CHAIN) && 1;
+    const bool takes_all = !reads_rows && all_terms <= ct_min(2 * terms, CT_MAX_CHAIN);
     return (block_limits){takes_all ? all_terms : terms, filter_bytes, box_bytes, l2};
 }
 
@@ -318,7 +310,9 @@ static bool fit_blocks(ct_tiling *tiling, block_limits limits, ct_error *why)
     for (int64_t terms = limits.terms; terms > 0; terms /= 2) {
         ct_tiling_cut_weights(tiling, terms, least_channels);
         int64_t columns = limits.filter_bytes / 4 / ct_volume(tiling->block, CT_VIEW_WEIGHT);
-        columns = ct_min(columns, limits.scratch_bytes / 4 / (tiling->buffers_sums ? 256 : 16));
+        if (tiling->buffers_sums) /* leave room for a band of some hundred pixels */
+            columns = ct_min(columns, limits.scratch_bytes / 4 / 256);
+        columns = ct_min(columns, MOST_COLUMNS);
         ct_tiling_cut(tiling, CT_VIEW_COLUMN, ct_max(columns, tiling->width), tiling->width);
         if (!fit_pixels(tiling, limits))
             continue;
@@ -333,12 +327,12 @@ static bool fit_blocks(ct_tiling *tiling, block_limits limits, ct_error *why)
 static int64_t count_bands(const ct_tiling *tiling, block_limits limits)
 {
     const int64_t outputs = ct_volume(tiling->block, CT_VIEW_PIXEL) * tiling->block[CT_VIEW_COLUMN];
-    int64_t boxes = (INT64_C(1) << 32) / outputs / ct_volume(tiling->view.size, CT_VIEW_WEIGHT);
-    if (ct_tiling_chunks(tiling) > 1)
-        boxes = ct_min(boxes,
-                       tiling->buffers_sums
-                           ? 1 + (limits.scratch_bytes - tiling->scratch_bytes) / tiling->sums.bytes
-                           : 1024 * 256 / outputs);
+    int64_t boxes = CT_ITEM_PRODUCTS / outputs / ct_volume(tiling->view.size, CT_VIEW_WEIGHT);
+    if (ct_tiling_chunks(tiling) > 1 && tiling->buffers_sums)
+        boxes =
+            ct_min(boxes, 1 + (limits.scratch_bytes - tiling->scratch_bytes) / tiling->sums.bytes);
+    else if (ct_tiling_chunks(tiling) > 1)
+        boxes = ct_min(boxes, limits.box_bytes / outputs); /* sums that fill L2 */
     return ct_ceil_div(ct_volume(tiling->blocks, CT_VIEW_PIXEL), ct_max(boxes, 1));
 }
 
@@ -365,44 +359,30 @@ static void size_memory(igemm_plan *plan, ct_kernel *kernel)
     kernel->workspace_bytes = plan->shared_bytes + plan->schedule.workers * plan->worker_bytes;
 }
 
-static bool choose_places(igemm_plan *plan, ct_error *why)
+static void choose_places(igemm_plan *plan)
 {
     ct_tiling *tiling = &plan->tiling;
     const ct_view *view = &tiling->view;
-    const int64_t pixels = ct_volume(view->size, CT_VIEW_PIXEL);
+    const bool is_pointwise = ct_view_is_pointwise(view);
     tiling->stages_source = !ct_source_suits_rows(view);
-    if (ct_view_is_pointwise(view) &&
-        view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype) && 1)
+    if (is_pointwise && view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype))
         tiling->source_axis = CT_VIEW_WIDTH;
     tiling->buffers_sums = !ct_operand_is_vectors(view, &view->result);
-    tiling->packs_vectors = plan->use != FILTER_STREAMED || pixels > CT_TILE_ROWS ||
-                            view->size[CT_VIEW_COLUMN] % tiling->routines->lanes != 0;
+    tiling->packs_vectors = true;
     /* The first box can pack for the others only if it meets all of the filter. */
     tiling->tiles_pack =
-        plan->use == FILTER_STREAMED || (plan->use != FILTER_SHARED && ct_view_is_pointwise(view) &&
-                                         ct_operand_is_vectors(view, &view->filter) && 1);
-    tiling->keeps_panel = plan->use == FILTER_STREAMED;
-    if (plan->use == FILTER_STREAMED &&
-        !(ct_operand_is_vectors(view, &view->filter) && pixels <= 128))
-        return ct_decline(why, "it is for few rows, and an f32 filter with neighbouring columns");
-    return true;
+        plan->use != FILTER_SHARED && is_pointwise && ct_operand_is_vectors(view, &view->filter);
 }
 
-/* Only b is packed ahead, so the shared filter does not swap, and only f32 is streamed. */
-static const char *const variants[] = {CT_DENSE_VARIANTS("private"),
-                                       CT_DENSE_VARIANTS("stack"),
-                                       "shared",
-                                       "shared-bf16",
-                                       "stream",
-                                       "stream-swap",
-                                       NULL};
+/* Only b is packed ahead, so the shared filter does not swap. */
+static const char *const variants[] = {CT_DENSE_VARIANTS("private"), CT_DENSE_VARIANTS("stack"),
+                                       "shared", "shared-bf16", NULL};
 
 static filter_use use_of(const ct_kernel *kernel)
 {
-    return ct_variant_has(kernel, "private")  ? FILTER_PRIVATE
-           : ct_variant_has(kernel, "stack")  ? FILTER_STACK
-           : ct_variant_has(kernel, "shared") ? FILTER_SHARED
-                                              : FILTER_STREAMED;
+    return ct_variant_has(kernel, "private") ? FILTER_PRIVATE
+           : ct_variant_has(kernel, "stack") ? FILTER_STACK
+                                             : FILTER_SHARED;
 }
 
 static convtune_status prepare(ct_kernel *kernel, ct_error *error)
@@ -413,13 +393,13 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     ct_view view;
     plan->use = use_of(kernel);
     if (!ct_view_of(kernel->problem, &view, error) ||
-        !ct_variant_start(kernel, view, tiling, error) || !choose_places(plan, error))
+        !ct_variant_start(kernel, view, tiling, error))
         return CONVTUNE_UNSUPPORTED;
+    choose_places(plan);
     const block_limits limits = limits_of(plan, cpu);
     if (!fit_blocks(tiling, limits, error))
         return CONVTUNE_UNSUPPORTED;
-    const bool keeps = ct_tiling_chunks(tiling) == 1 &&
-                       (plan->use == FILTER_PRIVATE || plan->use == FILTER_SHARED) && 1;
+    const bool keeps = ct_tiling_chunks(tiling) == 1 && plan->use != FILTER_STACK;
     plan->schedule = (ct_schedule){.splits = 1,
                                    .bands = keeps ? 0 : count_bands(tiling, limits),
                                    .shares_vectors = plan->use == FILTER_SHARED,

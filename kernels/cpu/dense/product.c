@@ -67,12 +67,6 @@ static void take_rows(const ct_product *product, row_walk *walk, int count)
     }
 }
 
-/* The last two tiles share their rows evenly, since a very short tile waits on its own sums. */
-static int next_tile_rows(int left)
-{
-    return left >= 2 * CT_TILE_ROWS ? CT_TILE_ROWS : left > CT_TILE_ROWS ? (left + 1) / 2 : left;
-}
-
 /* One of the two forms that b is read in: as it is given, and as its copy. */
 typedef struct b_form {
     const char *data;
@@ -97,7 +91,7 @@ static void run_tiles(product_run *run, const b_form *form, int count, int64_t f
     const int lane_bits = __builtin_ctz((unsigned)product->tiling->routines->lanes);
     ct_tile *tile = &run->tile;
     for (int row = 0, rows = 0; row < count; row += rows, form = run->later) {
-        rows = next_tile_rows(count - row);
+        rows = ct_next_tile_rows(count - row);
         tile->a = &run->walk.a[row];
         tile->c = &run->walk.c[row];
         tile->b_step = form->step;

@@ -107,7 +107,7 @@ static void fetch_next(const reduce_run *run, int64_t chunk, const ct_block *blo
     const ct_tiling *tiling = &run->plan->tiling;
     const ct_view *view = &tiling->view;
     ct_fetch_nothing(fetcher);
-    if (chunk + 1 == ct_tiling_chunks(tiling) || !1)
+    if (chunk + 1 == ct_tiling_chunks(tiling))
         return;
     ct_block next = *block;
     ct_select_chunk(tiling, chunk + 1, &next);
@@ -258,8 +258,7 @@ static void choose_places(ct_tiling *tiling)
     /* A wide tile takes long enough over a step to wait for L2. Staging pays sooner with taps. */
     const int64_t far_bytes = 128 * lanes;
     const int64_t far_source_bytes = rows > view->size[CT_VIEW_CHANNEL] ? 512 : far_bytes;
-    /* With few channels a tile takes its rows from several taps, so they must share their pixels.
-     */
+    /* With few channels a tile's rows come from several taps, which must share their pixels. */
     tiling->pads_source = view->size[CT_VIEW_CHANNEL] < 2 * CT_TILE_ROWS && tiling->density < 1;
     tiling->stages_source = tiling->pads_source || !ct_operand_is_words(view, &view->source) ||
                             crowds_cache(&view->source, far_source_bytes);
@@ -276,7 +275,7 @@ static void choose_places(ct_tiling *tiling)
 static void cut_sums(ct_tiling *tiling, int64_t bytes)
 {
     const int64_t words = bytes / 4, rows = ct_volume(tiling->view.size, CT_VIEW_WEIGHT);
-    const int64_t columns = ct_max((int64_t)sqrt((double)words / 2 * 1), words / rows);
+    const int64_t columns = ct_max((int64_t)sqrt((double)words / 2), words / rows);
     ct_tiling_cut(tiling, CT_VIEW_COLUMN, ct_max(columns, tiling->width), tiling->width);
     ct_tiling_cut_weights(tiling, words / ct_round_up(tiling->block[CT_VIEW_COLUMN], tiling->width),
                           48);
@@ -311,10 +310,12 @@ static bool fit_blocks(ct_tiling *tiling, block_limits limits, ct_error *why)
 static bool fit_on_stack(ct_tiling *tiling, ct_error *why)
 {
     const int64_t half = CT_STACK_SCRATCH_BYTES / 2;
-    if (!fit_blocks(tiling, (block_limits){256, half - 64, half}, why))
+    const int64_t prompt = 4 * CT_ITEM_PRODUCTS / ct_volume(tiling->view.size, CT_VIEW_PIXEL);
+    const int64_t most = ct_max(prompt, CT_TILE_ROWS * tiling->width * 4);
+    if (!fit_blocks(tiling, (block_limits){256, ct_min(half - 64, most), half}, why))
         return false;
     return ct_tiling_chunks(tiling) <= CT_MAX_CHAIN ||
-           fit_blocks(tiling, (block_limits){256, half / 2, half}, why);
+           fit_blocks(tiling, (block_limits){256, ct_min(half / 2, most), half}, why);
 }
 
 static int64_t count_splits(const ct_tiling *tiling, split_rule rule, int threads)
@@ -332,10 +333,25 @@ static int64_t count_splits(const ct_tiling *tiling, split_rule rule, int thread
                         most_bytes / ct_saturating_mul(outputs, tiling->sums.bytes));
         splits = splits > 1 ? INT64_C(1) << (63 - __builtin_clzll((uint64_t)splits)) : 1;
     }
-    /* So that cancelling is prompt. */
     const int64_t products = ct_saturating_mul(tiling->sums.bytes / 4, pixels);
-    splits = ct_max(splits, products >> 34);
+    splits = ct_max(splits, products / CT_ITEM_PRODUCTS);
     return ct_max(1, ct_min(splits, ct_min(chunks, CT_MAX_CHAIN)));
+}
+
+static void size_memory(reduce_plan *plan, ct_kernel *kernel)
+{
+    const ct_tiling *tiling = &plan->tiling;
+    const int64_t splits = plan->schedule.splits;
+    const int64_t chunks = ct_ceil_div(ct_tiling_chunks(tiling), splits);
+    plan->round_chunks = ct_max(CT_MAX_CHAIN, (int64_t)sqrt((double)chunks));
+    const int64_t own_sums = (splits == 1) + (chunks > plan->round_chunks);
+    const int64_t own_bytes = tiling->scratch_bytes + (own_sums - 1) * tiling->sums.bytes;
+    if (splits > 1)
+        plan->parts_bytes =
+            ct_saturating_mul(ct_tiling_outputs(tiling) * splits, tiling->sums.bytes);
+    if (own_bytes > CT_STACK_SCRATCH_BYTES)
+        plan->worker_bytes = own_bytes;
+    kernel->workspace_bytes = plan->parts_bytes + plan->schedule.workers * plan->worker_bytes;
 }
 
 static const char *const variants[] = {CT_DENSE_VARIANTS("fixed"), CT_DENSE_VARIANTS("threads"),
@@ -355,8 +371,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
         return CONVTUNE_UNSUPPORTED;
     choose_places(tiling);
     const int64_t in_l1 = ct_min(cpu->l1_bytes * 2 / 3 / (tiling->width * 4), 256);
-    const block_limits limits = {tiling->keeps_panel ? in_l1 : 384, (cpu->l2_bytes / 4096) << 10,
-                                 (cpu->l2_bytes / 1024) << 10};
+    const block_limits limits = {tiling->keeps_panel ? in_l1 : 384, cpu->l2_bytes / 4,
+                                 cpu->l2_bytes};
     if (!(rule == SPLIT_NEVER ? fit_on_stack(tiling, error) : fit_blocks(tiling, limits, error)))
         return CONVTUNE_UNSUPPORTED;
     const int64_t splits = count_splits(tiling, rule, kernel->threads);
@@ -365,16 +381,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     plan->schedule = (ct_schedule){.splits = splits};
     ct_schedule_tiling(tiling, kernel, &plan->schedule);
 
-    const int64_t chunks = ct_ceil_div(ct_tiling_chunks(tiling), splits);
-    plan->round_chunks = ct_max(CT_MAX_CHAIN, (int64_t)sqrt((double)chunks));
-    const int64_t own_sums = (splits == 1) + (chunks > plan->round_chunks);
-    const int64_t own_bytes = tiling->scratch_bytes + (own_sums - 1) * tiling->sums.bytes;
-    if (splits > 1)
-        plan->parts_bytes =
-            ct_saturating_mul(ct_tiling_outputs(tiling) * splits, tiling->sums.bytes);
-    if (own_bytes > CT_STACK_SCRATCH_BYTES)
-        plan->worker_bytes = own_bytes;
-    kernel->workspace_bytes = plan->parts_bytes + plan->schedule.workers * plan->worker_bytes;
+    size_memory(plan, kernel);
     kernel->estimated_seconds = plan->schedule.seconds;
     kernel->waste = ct_tiling_waste(tiling);
     if (rule == SPLIT_THREADS)

@@ -254,5 +254,6 @@ const ct_dense_routines CT_ISA_NAME(ct_dense) = {
 #endif
     .load = load,
     .store = store,
+    .dot = CT_ISA_NAME(ct_dot),
     .add = add,
 };

@@ -34,15 +34,47 @@ typedef struct ct_copy {
     const ct_epilogue *epilogue; /* for storing */
 } ct_copy;
 
+enum { CT_DOT_CHUNK = 4096 }; /* terms that one vector of partial sums takes */
+
+/* sums[row, column] = a[row] . b[column]. Each row of sums has room for a multiple of four. */
+typedef struct ct_dots {
+    convtune_dtype dtype;
+    const char *a, *b;
+    int64_t a_step, b_step; /* bytes */
+    int64_t rows, columns, terms;
+    float *sums;
+    int64_t sums_step; /* floats */
+} ct_dots;
+
+typedef void ct_dot_function(const ct_dots *dots);
+CT_ISA_DECLARE(ct_dot_function, ct_dot);
+
 typedef struct ct_dense_routines {
     int lanes, tile_columns;
     const ct_tile_set *f32_tiles, *copying_tiles;
     const ct_tile_set *pair_tiles; /* may be NULL */
     void (*load)(const ct_copy *copy);
     void (*store)(const ct_copy *copy);
+    ct_dot_function *dot;
     /* Adds `rows` runs of `count` floats, each `*_step` floats after the last. */
     void (*add)(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t rows,
                 int64_t count);
 } ct_dense_routines;
 
 CT_ISA_DECLARE(const ct_dense_routines, ct_dense);
+
+/* The last two tiles share their rows evenly, since a very short tile waits on its own sums. */
+static inline int ct_next_tile_rows(int64_t left)
+{
+    return (int)(left >= 2 * CT_TILE_ROWS ? CT_TILE_ROWS
+                 : left > CT_TILE_ROWS    ? (left + 1) / 2
+                                          : left);
+}
+
+/* For tiles that write the output itself: leaves the epilogue its bias and activation. */
+static inline void ct_leave_scaling_to_tiles(ct_epilogue *epilogue, float *alpha, float *beta)
+{
+    *alpha = epilogue->alpha, *beta = epilogue->beta;
+    epilogue->alpha = 1, epilogue->beta = 0;
+    epilogue->is_plain = !epilogue->bias && epilogue->activation == CONVTUNE_IDENTITY;
+}

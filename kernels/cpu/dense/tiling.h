@@ -16,6 +16,9 @@ enum {
     CT_STACK_SCRATCH_BYTES = 64 << 10,
 };
 
+/* A work item aims to stay under this many multiplications, so that cancelling is prompt. */
+#define CT_ITEM_PRODUCTS (INT64_C(1) << 33)
+
 typedef struct ct_block {
     int64_t first[CT_VIEW_AXES], count[CT_VIEW_AXES];
 } ct_block;
@@ -78,6 +81,12 @@ void ct_select_chunk(const ct_tiling *tiling, int64_t chunk, ct_block *block);
 static inline int64_t ct_share_start(int64_t total, int64_t shares, int64_t share)
 {
     return total / shares * share + (int64_t)((__int128)(total % shares) * share / shares);
+}
+
+/* The caller's pointer for one of a view's inputs. */
+static inline const char *ct_input(const ct_call *call, const ct_operand *operand)
+{
+    return operand->is_b ? call->b : call->a;
 }
 
 /* The input and the output among the filter and the result. */

@@ -3,12 +3,6 @@
 
 #include "kernels/cpu/dense/tiling.h"
 
-/* The caller's pointer for one of a view's inputs. */
-static inline const char *ct_input(const ct_call *call, const ct_operand *operand)
-{
-    return operand->is_b ? call->b : call->a;
-}
-
 /* `block`, but with the source pixels that it reads in place of its own. They may be none. Padding
  * is left out if `clips`. */
 ct_block ct_footprint(const ct_view *view, const ct_block *block, bool clips);

@@ -222,6 +222,17 @@ bool ct_view_swap(ct_view *view, ct_error *why)
     return true;
 }
 
+bool ct_view_as_matrices(ct_view *view, ct_error *why)
+{
+    if (!view->solves_filter)
+        return make_matrices(view, why);
+    if (!ct_view_is_pointwise(view) || !is_trivial(view, 2))
+        return ct_decline(why, "it is not a plain matrix product");
+    exchange(view, CT_VIEW_WIDTH, CT_VIEW_CHANNEL, &view->result, &view->filter);
+    view->solves_filter = false;
+    return true;
+}
+
 bool ct_view_as_reduction(ct_view *view, ct_error *why)
 {
     if (view->solves_filter)

@@ -17,6 +17,7 @@ enum {
     CT_TILE_ROWS = 6,
     CT_TILE_VECTORS = CT_REGISTERS / 8,
     CT_TILE_COLUMNS = CT_TILE_VECTORS * CT_LANES,
+    CT_WIDEST_TILE = 64, /* columns, in any instruction set */
 };
 
 /* `length` steps, which start this many bytes from each row of a and from b. */

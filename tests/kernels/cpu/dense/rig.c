@@ -10,8 +10,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-extern const ct_algorithm ct_cpu_col2im, ct_cpu_igemm, ct_cpu_reduce;
-static const ct_algorithm *const algorithms[] = {&ct_cpu_col2im, &ct_cpu_igemm, &ct_cpu_reduce};
+extern const ct_algorithm ct_cpu_col2im, ct_cpu_igemm, ct_cpu_reduce, ct_cpu_small;
+static const ct_algorithm *const algorithms[] = {&ct_cpu_col2im, &ct_cpu_igemm, &ct_cpu_reduce,
+                                                 &ct_cpu_small};
 enum { VARIANT_SLOTS = CT_COUNT(algorithms) * CT_MAX_VARIANTS };
 static bool has_run[VARIANT_SLOTS];
 

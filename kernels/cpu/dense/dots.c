@@ -1,0 +1,80 @@
+/* Dot products of a few rows with many columns, whose vectors run along the sum.
+ *
+ * A tile holds a vector of partial sums for each of its rows and each of four columns. The rows
+ * stay in cache and each column is read from memory once. */
+#include "kernels/cpu/dense/routines.h"
+
+enum { ROWS = CT_REGISTERS / 8, COLUMNS = 4 };
+
+CT_INLINE void add_step(ct_vec sums[ROWS][COLUMNS], const char *const *a, const char *const *b,
+                        int64_t term, int count, int rows, convtune_dtype dtype)
+{
+    ct_vec from_a[ROWS];
+    CT_UNROLL
+    for (int row = 0; row < rows; row++)
+        from_a[row] = ct_vec_load_as(dtype, a[row], term, count);
+    CT_UNROLL
+    for (int column = 0; column < COLUMNS; column++) {
+        const ct_vec from_b = ct_vec_load_as(dtype, b[column], term, count);
+        CT_UNROLL
+        for (int row = 0; row < rows; row++)
+            sums[row][column] = ct_vec_fma(from_a[row], from_b, sums[row][column]);
+    }
+}
+
+/* Where columns run out, the last one is repeated. */
+CT_INLINE void dot_tile(const ct_dots *dots, int64_t first_row, int64_t first_column, int rows,
+                        convtune_dtype dtype)
+{
+    const char *a[ROWS], *b[COLUMNS];
+    float totals[ROWS][COLUMNS] = {{0}};
+    for (int row = 0; row < rows; row++)
+        a[row] = dots->a + (first_row + row) * dots->a_step;
+    for (int column = 0; column < COLUMNS; column++)
+        b[column] = dots->b + ct_min(first_column + column, dots->columns - 1) * dots->b_step;
+    const uintptr_t ahead = (uintptr_t)(COLUMNS * dots->b_step);
+    for (int64_t term = 0; term < dots->terms;) {
+        const int64_t end = ct_min(term + CT_DOT_CHUNK, dots->terms);
+        ct_vec sums[ROWS][COLUMNS];
+        CT_UNROLL
+        for (int i = 0; i < rows * COLUMNS; i++)
+            sums[i / COLUMNS][i % COLUMNS] = ct_vec_zero();
+        for (; term + CT_LANES <= end; term += CT_LANES) {
+            CT_UNROLL
+            for (int column = 0; column < COLUMNS; column++)
+                ct_prefetch((uintptr_t)(b[column] + term * ct_dtype_bytes(dtype)) + ahead);
+            add_step(sums, a, b, term, CT_LANES, rows, dtype);
+        }
+        if (term < end)
+            add_step(sums, a, b, term, (int)(end - term), rows, dtype);
+        term = end;
+        CT_UNROLL
+        for (int i = 0; i < rows * COLUMNS; i++)
+            totals[i / COLUMNS][i % COLUMNS] += ct_vec_sum(sums[i / COLUMNS][i % COLUMNS]);
+    }
+    for (int row = 0; row < rows; row++)
+        memcpy(dots->sums + (first_row + row) * dots->sums_step + first_column, totals[row],
+               sizeof totals[row]);
+}
+
+CT_INLINE void dot_as(const ct_dots *dots, convtune_dtype dtype)
+{
+    for (int64_t column = 0; column < dots->columns; column += COLUMNS) {
+        int64_t row = 0;
+        for (; row + ROWS <= dots->rows; row += ROWS)
+            dot_tile(dots, row, column, ROWS, dtype);
+        for (; ROWS > 2 && row + 2 <= dots->rows; row += 2)
+            dot_tile(dots, row, column, 2, dtype);
+        if (row < dots->rows)
+            dot_tile(dots, row, column, 1, dtype);
+    }
+}
+
+void CT_ISA_NAME(ct_dot)(const ct_dots *dots)
+{
+    switch (dots->dtype) {
+    case CONVTUNE_F16: dot_as(dots, CONVTUNE_F16); break;
+    case CONVTUNE_BF16: dot_as(dots, CONVTUNE_BF16); break;
+    default: dot_as(dots, CONVTUNE_F32);
+    }
+}

@@ -1,0 +1,294 @@
+/* cpu.small: matrix products that are small or have few rows, which blocking would only slow down.
+ *
+ * "tile" runs register tiles straight over f32 matrices. "dot" is for inputs that both run along
+ * the sum, such as a few tokens and a linear layer's weights. Neither needs a workspace. */
+#include "kernels/cpu/dense/variants.h"
+#include "kernels/cpu/parallel.h"
+
+#include <math.h>
+
+enum { MOST_DOT_ROWS = 12, DOT_COLUMNS = 256, CHUNK_TERMS = 128 };
+
+typedef struct small_plan {
+    ct_view view;
+    const ct_dense_routines *routines;
+    bool dots, packs;
+    int64_t item_groups, item_columns, column_blocks, items;
+    int workers;
+} small_plan;
+
+typedef struct small_run {
+    const small_plan *plan;
+    const ct_call *call;
+    ct_epilogue epilogue;
+    float alpha, beta; /* what the tiles apply in the epilogue's place */
+} small_run;
+
+/* Some columns of one group's product. */
+typedef struct slab {
+    const char *a, *b;
+    char *c;
+    int64_t bias, columns;
+} slab;
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+static void store_slab(const small_run *run, const slab *part, char *sums, int64_t row_bytes)
+{
+    const ct_view *view = &run->plan->view;
+    const int64_t *out = view->result.stride, *bias = view->bias.stride;
+    run->plan->routines->store(&(ct_copy){
+        .tensor = part->c,
+        .scratch = sums,
+        .bias = part->bias,
+        .outer = {.count = 1},
+        .middle = {view->size[CT_VIEW_WIDTH], out[CT_VIEW_WIDTH], row_bytes, bias[CT_VIEW_WIDTH]},
+        .inner = {part->columns, out[CT_VIEW_COLUMN], 4, bias[CT_VIEW_COLUMN]},
+        .unit = ct_dtype_bytes(view->result.dtype),
+        .epilogue = &run->epilogue,
+    });
+}
+
+static void dot_slab(const small_run *run, const slab *part)
+{
+    const ct_view *view = &run->plan->view;
+    float sums[MOST_DOT_ROWS * DOT_COLUMNS];
+    run->plan->routines->dot(&(ct_dots){
+        .dtype = view->source.dtype,
+        .a = part->a,
+        .b = part->b,
+        .a_step = view->source.stride[CT_VIEW_WIDTH],
+        .b_step = view->filter.stride[CT_VIEW_COLUMN],
+        .rows = view->size[CT_VIEW_WIDTH],
+        .columns = part->columns,
+        .terms = view->size[CT_VIEW_CHANNEL],
+        .sums = sums,
+        .sums_step = DOT_COLUMNS,
+    });
+    store_slab(run, part, (char *)sums, DOT_COLUMNS * sizeof *sums);
+}
+
+/* All rows by one panel. A copying tile, whose copy is ignored, reads no further than the columns.
+ */
+static void tile_panel(const small_plan *plan, const slab *part, ct_tile *tile)
+{
+    const ct_dense_routines *routines = plan->routines;
+    const int64_t a_step = plan->view.source.stride[CT_VIEW_WIDTH];
+    const int64_t c_step = plan->view.result.stride[CT_VIEW_WIDTH];
+    const int64_t count = plan->view.size[CT_VIEW_WIDTH];
+    const bool is_ragged = !plan->packs && (tile->columns & (routines->lanes - 1)) != 0;
+    const ct_tile_set *tiles = is_ragged ? routines->copying_tiles : routines->f32_tiles;
+    const int vectors = (tile->columns - 1) >> __builtin_ctz((unsigned)routines->lanes);
+    const char *a[CT_TILE_ROWS];
+    float *c[CT_TILE_ROWS];
+    tile->a = a, tile->c = c;
+    for (int64_t row = 0, rows = 0; row < count; row += rows) {
+        rows = ct_next_tile_rows(count - row);
+        for (int i = 0; i < rows; i++) {
+            a[i] = part->a + (row + i) * a_step;
+            c[i] = (float *)(part->c + (row + i) * c_step);
+        }
+        tiles->of[rows - 1][vectors](tile);
+        tile->prefetch += 64;
+    }
+    tile->a = NULL, tile->c = NULL;
+}
+
+static void pack_panel(const small_plan *plan, ct_tile *tile, char *panel)
+{
+    const int64_t *stride = plan->view.filter.stride;
+    tile->b_step = ct_round_up(tile->columns, plan->routines->lanes) * 4;
+    plan->routines->load(&(ct_copy){
+        .tensor = (char *)tile->b,
+        .scratch = panel,
+        .outer = {.count = 1},
+        .middle = {tile->segments->length, stride[CT_VIEW_CHANNEL], tile->b_step, 0},
+        .inner = {tile->columns, stride[CT_VIEW_COLUMN], 4, 0},
+        .unit = 4,
+        .fills_vectors = true,
+    });
+    tile->b = panel;
+}
+
+static void tile_slab(const small_run *run, const slab *part)
+{
+    const small_plan *plan = run->plan;
+    const ct_view *view = &plan->view;
+    const int64_t terms = view->size[CT_VIEW_CHANNEL], width = plan->routines->tile_columns;
+    const int64_t *b_stride = view->filter.stride;
+    _Alignas(64) char panel[CHUNK_TERMS * CT_WIDEST_TILE * 4];
+    ct_segment segment;
+    ct_tile tile = {
+        .a_step = view->source.stride[CT_VIEW_CHANNEL],
+        .b_step = b_stride[CT_VIEW_CHANNEL],
+        .segments = &segment,
+        .segment_count = 1,
+        .alpha = run->alpha,
+        .beta = run->beta,
+        .prefetch_step = (uintptr_t)b_stride[CT_VIEW_CHANNEL],
+        .copy = panel,
+    };
+    for (int64_t term = 0; term < terms; term += CHUNK_TERMS, tile.beta = 1) {
+        segment = (ct_segment){term * tile.a_step, 0, ct_min(CHUNK_TERMS, terms - term)};
+        for (int64_t column = 0; column < part->columns; column += width) {
+            tile.b = part->b + term * b_stride[CT_VIEW_CHANNEL] + column * b_stride[CT_VIEW_COLUMN];
+            tile.columns = (int)ct_min(width, part->columns - column);
+            tile.c_offset = column;
+            tile.prefetch = (uintptr_t)tile.b + CT_WIDEST_TILE * 4; /* the columns that follow */
+            if (plan->packs)
+                pack_panel(plan, &tile, panel);
+            tile_panel(plan, part, &tile);
+        }
+    }
+    if (!run->epilogue.is_plain)
+        store_slab(run, part, part->c, view->result.stride[CT_VIEW_WIDTH]);
+}
+
+static int64_t offset_of(const ct_operand *operand, int64_t group, int64_t column)
+{
+    return operand->origin + group * operand->stride[CT_VIEW_GROUP] +
+           column * operand->stride[CT_VIEW_COLUMN];
+}
+
+static void run_item(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    const small_run *run = arg;
+    const small_plan *plan = run->plan;
+    const ct_view *view = &plan->view;
+    const int64_t column = item % plan->column_blocks * plan->item_columns;
+    const int64_t first = item / plan->column_blocks * plan->item_groups;
+    const int64_t end = ct_min(first + plan->item_groups, view->size[CT_VIEW_GROUP]);
+    for (int64_t group = first; group < end; group++) {
+        const slab part = {
+            .a = ct_input(run->call, &view->source) + offset_of(&view->source, group, 0),
+            .b = ct_input(run->call, &view->filter) + offset_of(&view->filter, group, column),
+            .c = (char *)run->call->out + offset_of(&view->result, group, column),
+            .bias = offset_of(&view->bias, group, column),
+            .columns = ct_min(plan->item_columns, view->size[CT_VIEW_COLUMN] - column),
+        };
+        (plan->dots ? dot_slab : tile_slab)(run, &part);
+    }
+}
+
+static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    const small_plan *plan = kernel->state;
+    small_run run = {plan, call, ct_epilogue_of(kernel->problem, call), 1, 0};
+    if (!plan->dots)
+        ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
+    return ct_parallel_for_workers(kernel, call, plan->workers, plan->items, run_item, &run, error);
+}
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+static bool suits_dots(const ct_view *view)
+{
+    const int64_t unit = ct_dtype_bytes(view->source.dtype);
+    return view->source.dtype == view->filter.dtype && view->size[CT_VIEW_WIDTH] <= MOST_DOT_ROWS &&
+           view->source.stride[CT_VIEW_CHANNEL] == unit &&
+           view->filter.stride[CT_VIEW_CHANNEL] == unit &&
+           view->size[CT_VIEW_CHANNEL] <= CT_MAX_CHAIN * CT_DOT_CHUNK;
+}
+
+static bool suits_tiles(const ct_view *view)
+{
+    const int64_t rows = view->size[CT_VIEW_WIDTH], terms = view->size[CT_VIEW_CHANNEL];
+    const int64_t b_floats = ct_saturating_mul(terms, view->size[CT_VIEW_COLUMN]);
+    const bool is_small = (rows <= 256 && b_floats <= 16 << 10) || terms <= 8;
+    if (view->source.dtype != CONVTUNE_F32 || view->filter.dtype != CONVTUNE_F32 ||
+        !ct_operand_is_vectors(view, &view->result) || rows > 4096)
+        return false;
+    const bool streams = rows <= 48 && ct_operand_is_vectors(view, &view->filter);
+    return (is_small || streams) && terms <= CT_MAX_CHAIN * CHUNK_TERMS;
+}
+
+/* Either input may give the rows. Of two ways that work, it takes the one with more columns. */
+static bool orient(small_plan *plan, ct_error *why)
+{
+    bool (*suits)(const ct_view *) = plan->dots ? suits_dots : suits_tiles;
+    ct_view swapped = plan->view;
+    if (!ct_view_swap(&swapped, why))
+        return false;
+    if (suits(&swapped) &&
+        (!suits(&plan->view) || swapped.size[CT_VIEW_COLUMN] > plan->view.size[CT_VIEW_COLUMN]))
+        plan->view = swapped;
+    if (suits(&plan->view))
+        return true;
+    return plan->dots ? ct_decline(why, "it is for few rows, and inputs that run along the sum")
+                      : ct_decline(why, "it is for f32 products that are small or have few rows");
+}
+
+/* In vector multiply-adds, for one group. */
+static double group_work(const small_plan *plan)
+{
+    const int64_t *size = plan->view.size, lanes = plan->routines->lanes;
+    const double rows = (double)size[CT_VIEW_WIDTH], terms = (double)size[CT_VIEW_CHANNEL];
+    if (plan->dots)
+        return 100 + (double)size[CT_VIEW_COLUMN] *
+                         (fmax(1.2 * rows, 2) * ceil(terms / (double)lanes) + 8 * rows);
+    const double vectors = (double)ct_ceil_div(size[CT_VIEW_COLUMN], lanes);
+    const double tiles = ceil(rows / CT_TILE_ROWS) *
+                         (double)ct_ceil_div(size[CT_VIEW_COLUMN], plan->routines->tile_columns);
+    const double chunks = ceil(terms / (double)CHUNK_TERMS);
+    return 40 + terms * (fmax(1.05 * rows * vectors, 8 * tiles) + (plan->packs ? 7 * vectors : 0)) +
+           chunks * (40 * tiles + rows * vectors);
+}
+
+static void plan_items(small_plan *plan, ct_kernel *kernel)
+{
+    const int64_t groups = plan->view.size[CT_VIEW_GROUP],
+                  columns = plan->view.size[CT_VIEW_COLUMN];
+    const int64_t lanes = plan->routines->lanes,
+                  unit = plan->dots ? lanes : plan->routines->tile_columns;
+    const double each = group_work(plan), item_work = 1e5;
+    ct_cpu_work work = {.flops = (double)groups * each * 2 * (double)lanes,
+                        .bytes = ct_cpu_problem_bytes(kernel->problem),
+                        .items = ct_saturating_mul(groups, ct_ceil_div(columns, unit))};
+    const int threads = ct_cpu_useful_threads(kernel, work);
+    /* The sums of an item's columns should stay in cache. */
+    const int64_t most =
+        plan->dots ? DOT_COLUMNS : ct_max(16384 / plan->view.size[CT_VIEW_WIDTH], unit);
+    const int64_t blocks = ct_round_up(ct_ceil_div(columns, most), groups < threads ? threads : 1);
+    plan->item_columns = ct_round_up(ct_ceil_div(columns, blocks), unit);
+    plan->column_blocks = ct_ceil_div(columns, plan->item_columns);
+    plan->item_groups = ct_max(1, ct_min((int64_t)(item_work / each), groups / threads / 4));
+    plan->items = work.items = ct_ceil_div(groups, plan->item_groups) * plan->column_blocks;
+    plan->workers = (int)ct_min(threads, plan->items);
+    kernel->estimated_seconds = ct_cpu_seconds(kernel->device, plan->workers, work);
+    const int64_t in_lanes = plan->dots ? plan->view.size[CT_VIEW_CHANNEL] : columns;
+    kernel->waste = (double)ct_round_up(in_lanes, lanes) / (double)in_lanes;
+}
+
+static const char *const variants[] = {"tile", "dot", NULL};
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    small_plan *plan = kernel->state;
+    plan->dots = ct_variant_has(kernel, "dot");
+    plan->routines = CT_ISA_SELECT(ct_dense, ct_cpu(kernel->device)->isa);
+    if (!ct_view_of(kernel->problem, &plan->view, error) ||
+        !ct_view_as_matrices(&plan->view, error) || !orient(plan, error))
+        return CONVTUNE_UNSUPPORTED;
+    plan->packs = !ct_operand_is_vectors(&plan->view, &plan->view.filter);
+    plan_items(plan, kernel);
+    return CONVTUNE_OK;
+}
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    (void)device;
+    return ct_is_dense(problem, why);
+}
+
+const ct_algorithm ct_cpu_small = {
+    .name = "cpu.small",
+    .version = 1,
+    .device_kind = "cpu",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(small_plan),
+    .applies = applies,
+    .variants = variants,
+    .prepare = prepare,
+    .run = run,
+};
