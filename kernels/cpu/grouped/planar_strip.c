@@ -97,7 +97,7 @@ CT_INLINE void sweep_once(form is, sweep at, ct_vec *strip, int taps)
     CT_UNROLL
     for (int tap = 0; tap < taps; tap++) {
         if (!is.is_gradient)
-            break;
+            continue;
         float *total = at.filter + tap * at.tap_pitch * CT_LANES;
         const ct_vec sum = ways == 2 ? held[tap][0] + held[tap][1] : held[tap][0];
         ct_vec_store(total, ct_vec_load(total) + sum);
@@ -168,7 +168,7 @@ CT_INLINE void load_strip(form is, strip_place at, ct_vec *strip)
     CT_UNROLL
     for (int row = 0; row < STRIP_VECTORS; row++) {
         if (row >= at.rows)
-            break;
+            continue;
         strip[row] = load_masked(is.dtype, address, mask);
         address += at.row_bytes;
         __asm__("" : "+r"(address));
@@ -180,7 +180,7 @@ CT_INLINE void store_biased(form is, strip_place at, const ct_vec *strip, float 
     CT_UNROLL
     for (int row = 0; row < STRIP_VECTORS; row++) {
         if (row >= at.rows)
-            break;
+            continue;
         ct_vec_store_as(is.dtype, at.first, 0, strip[row] + bias, count);
         at.first += at.row_bytes;
         __asm__("" : "+r"(at.first));

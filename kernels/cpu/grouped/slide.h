@@ -24,8 +24,10 @@ CT_INLINE void slide(form is, sweep at, ct_vec *strip, ct_vec (*held)[2], slide_
     CT_UNROLL
     for (int position = 0; position < pixels + taps - 1; position++) {
         if (position >= sizes.unchecked && __builtin_expect(!(at.inside & 1U << position), 0)) {
+#ifndef __clang__ /* which would not unroll a loop with a second exit */
             if (at.inside < 1U << position)
                 break;
+#endif
             continue;
         }
         const ct_vec source = load_position(is, &at, position);

@@ -231,7 +231,7 @@ CT_INLINE void store_vectors(const ct_vec *strip, ct_lane_mode mode, float *to, 
     CT_UNROLL
     for (int pixel = 0; pixel < pixels_of(mode); pixel++) {
         if (pixel >= pixels)
-            break;
+            continue;
         CT_UNROLL
         for (int v = 0; v < width_of(mode); v++)
             ct_vec_store_as(CONVTUNE_F32, to, v * CT_LANES, strip[pixel * width_of(mode) + v],
@@ -270,7 +270,7 @@ CT_INLINE void load_vectors(const ct_strips *strips, ct_vec *strip, ct_lane_mode
     CT_UNROLL
     for (int pixel = 0; pixel < pixels_of(mode); pixel++) {
         if (pixel >= strips->pixels)
-            break;
+            continue;
         CT_UNROLL
         for (int v = 0; v < width_of(mode); v++)
             strip[pixel * width_of(mode) + v] = ct_vec_load_as(dtype, from, v * CT_LANES, CT_LANES);
