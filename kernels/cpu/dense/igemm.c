@@ -259,19 +259,21 @@ static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
         return (block_limits){ct_min(filter / 4 / tiling->width, 256), filter, box_bytes,
                               CT_STACK_SCRATCH_BYTES};
     }
-    /* A narrow filter leaves room for more terms. With few pixels, most time goes on reading the
-     * filter, which is faster in long runs. */
+    /* Wide blocks pay where the source must be staged for each, and where the pixels are so few
+     * that most time goes on reading the filter's rows. A narrow filter leaves room for more terms.
+     */
     const ct_view *view = &tiling->view;
     const bool reads_rows =
         ct_volume(view->size, CT_VIEW_PIXEL) <= 256 &&
         view->filter.stride[CT_VIEW_COLUMN] == ct_dtype_bytes(view->filter.dtype);
-    const int64_t filter_bytes = l2 / 2;
+    const bool is_wide = reads_rows || (tiling->stages_source && ct_view_is_pointwise(view));
+    const int64_t filter_bytes = is_wide ? l2 * 3 / 8 : l2 / 2;
     const int64_t columns =
-        ct_min(view->size[CT_VIEW_COLUMN], (reads_rows ? 8 : 4) * tiling->routines->tile_columns);
-    /* With a single chunk, items can be as small as a box, which keeps the threads level. */
+        ct_min(view->size[CT_VIEW_COLUMN], (is_wide ? 6 : 4) * tiling->routines->tile_columns);
     const int64_t terms = ct_min(filter_bytes / 4 / columns, CT_MAX_CHAIN);
+    /* With a single chunk, items can be as small as a box, which keeps the threads level. */
     const int64_t all_terms = ct_volume(view->size, CT_VIEW_WEIGHT);
-    const bool takes_all = !reads_rows && all_terms <= ct_min(2 * terms, CT_MAX_CHAIN);
+    const bool takes_all = !is_wide && all_terms <= ct_min(2 * terms, CT_MAX_CHAIN);
     return (block_limits){takes_all ? all_terms : terms, filter_bytes, box_bytes, l2};
 }
 

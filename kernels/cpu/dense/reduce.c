@@ -392,11 +392,10 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
 {
     (void)device;
-    const int64_t long_sum = 4096;
+    const int64_t long_sum = ct_tensor_is_contiguous(&problem->x, CT_CHANNEL) ? 4096 : 256;
     if (problem->pass != CONVTUNE_WGRAD &&
         !(problem->is_gemm && ct_problem_terms(problem) >= long_sum))
-        return ct_decline(why, "it is for filter gradients, and GEMMs with k of %d or more",
-                          (int)long_sum);
+        return ct_decline(why, "it is for filter gradients, and for GEMMs with a long sum");
     return ct_is_dense(problem, why);
 }
 

@@ -7,12 +7,22 @@
 
 #include <math.h>
 
-enum { MOST_DOT_ROWS = 12, DOT_COLUMNS = 256, CHUNK_TERMS = 128 };
+enum {
+    MOST_DOT_ROWS = 12,
+    MOST_STREAMED_ROWS = 48,
+    DOT_COLUMNS = 256,
+    CHUNK_TERMS = 128,
+    BUFFER_FLOATS = 8192
+};
 
 typedef struct small_plan {
     ct_view view;
     const ct_dense_routines *routines;
     bool dots, packs;
+    /* Sums that take many turns stay on the stack. In the output, each thread's prefetching would
+     * keep taking its neighbour's cache lines. */
+    bool buffers;
+    int64_t chunk_terms;
     int64_t item_groups, item_columns, column_blocks, items;
     int workers;
 } small_plan;
@@ -70,11 +80,11 @@ static void dot_slab(const small_run *run, const slab *part)
 
 /* All rows by one panel. A copying tile, whose copy is ignored, reads no further than the columns.
  */
-static void tile_panel(const small_plan *plan, const slab *part, ct_tile *tile)
+static void tile_panel(const small_plan *plan, const slab *part, char *sums, int64_t c_step,
+                       ct_tile *tile)
 {
     const ct_dense_routines *routines = plan->routines;
     const int64_t a_step = plan->view.source.stride[CT_VIEW_WIDTH];
-    const int64_t c_step = plan->view.result.stride[CT_VIEW_WIDTH];
     const int64_t count = plan->view.size[CT_VIEW_WIDTH];
     const bool is_ragged = !plan->packs && (tile->columns & (routines->lanes - 1)) != 0;
     const ct_tile_set *tiles = is_ragged ? routines->copying_tiles : routines->f32_tiles;
@@ -86,7 +96,7 @@ static void tile_panel(const small_plan *plan, const slab *part, ct_tile *tile)
         rows = ct_next_tile_rows(count - row);
         for (int i = 0; i < rows; i++) {
             a[i] = part->a + (row + i) * a_step;
-            c[i] = (float *)(part->c + (row + i) * c_step);
+            c[i] = (float *)(sums + (row + i) * c_step);
         }
         tiles->of[rows - 1][vectors](tile);
         tile->prefetch += 64;
@@ -116,7 +126,10 @@ static void tile_slab(const small_run *run, const slab *part)
     const ct_view *view = &plan->view;
     const int64_t terms = view->size[CT_VIEW_CHANNEL], width = plan->routines->tile_columns;
     const int64_t *b_stride = view->filter.stride;
-    _Alignas(64) char panel[CHUNK_TERMS * CT_WIDEST_TILE * 4];
+    _Alignas(64) char panel[CHUNK_TERMS * CT_WIDEST_TILE * 4], buffer[BUFFER_FLOATS * 4];
+    char *sums = plan->buffers ? buffer : part->c;
+    const int64_t row_bytes =
+        plan->buffers ? plan->item_columns * 4 : view->result.stride[CT_VIEW_WIDTH];
     ct_segment segment;
     ct_tile tile = {
         .a_step = view->source.stride[CT_VIEW_CHANNEL],
@@ -128,8 +141,8 @@ static void tile_slab(const small_run *run, const slab *part)
         .prefetch_step = (uintptr_t)b_stride[CT_VIEW_CHANNEL],
         .copy = panel,
     };
-    for (int64_t term = 0; term < terms; term += CHUNK_TERMS, tile.beta = 1) {
-        segment = (ct_segment){term * tile.a_step, 0, ct_min(CHUNK_TERMS, terms - term)};
+    for (int64_t term = 0; term < terms; term += plan->chunk_terms, tile.beta = 1) {
+        segment = (ct_segment){term * tile.a_step, 0, ct_min(plan->chunk_terms, terms - term)};
         for (int64_t column = 0; column < part->columns; column += width) {
             tile.b = part->b + term * b_stride[CT_VIEW_CHANNEL] + column * b_stride[CT_VIEW_COLUMN];
             tile.columns = (int)ct_min(width, part->columns - column);
@@ -137,11 +150,11 @@ static void tile_slab(const small_run *run, const slab *part)
             tile.prefetch = (uintptr_t)tile.b + CT_WIDEST_TILE * 4; /* the columns that follow */
             if (plan->packs)
                 pack_panel(plan, &tile, panel);
-            tile_panel(plan, part, &tile);
+            tile_panel(plan, part, sums, row_bytes, &tile);
         }
     }
-    if (!run->epilogue.is_plain)
-        store_slab(run, part, part->c, view->result.stride[CT_VIEW_WIDTH]);
+    if (plan->buffers || !run->epilogue.is_plain)
+        store_slab(run, part, sums, row_bytes);
 }
 
 static int64_t offset_of(const ct_operand *operand, int64_t group, int64_t column)
@@ -175,7 +188,7 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
 {
     const small_plan *plan = kernel->state;
     small_run run = {plan, call, ct_epilogue_of(kernel->problem, call), 1, 0};
-    if (!plan->dots)
+    if (!plan->buffers)
         ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
     return ct_parallel_for_workers(kernel, call, plan->workers, plan->items, run_item, &run, error);
 }
@@ -199,7 +212,7 @@ static bool suits_tiles(const ct_view *view)
     if (view->source.dtype != CONVTUNE_F32 || view->filter.dtype != CONVTUNE_F32 ||
         !ct_operand_is_vectors(view, &view->result) || rows > 4096)
         return false;
-    const bool streams = rows <= 48 && ct_operand_is_vectors(view, &view->filter);
+    const bool streams = rows <= MOST_STREAMED_ROWS && ct_operand_is_vectors(view, &view->filter);
     return (is_small || streams) && terms <= CT_MAX_CHAIN * CHUNK_TERMS;
 }
 
@@ -230,7 +243,7 @@ static double group_work(const small_plan *plan)
     const double vectors = (double)ct_ceil_div(size[CT_VIEW_COLUMN], lanes);
     const double tiles = ceil(rows / CT_TILE_ROWS) *
                          (double)ct_ceil_div(size[CT_VIEW_COLUMN], plan->routines->tile_columns);
-    const double chunks = ceil(terms / (double)CHUNK_TERMS);
+    const double chunks = ceil(terms / (double)plan->chunk_terms);
     return 40 + terms * (fmax(1.05 * rows * vectors, 8 * tiles) + (plan->packs ? 7 * vectors : 0)) +
            chunks * (40 * tiles + rows * vectors);
 }
@@ -246,9 +259,8 @@ static void plan_items(small_plan *plan, ct_kernel *kernel)
                         .bytes = ct_cpu_problem_bytes(kernel->problem),
                         .items = ct_saturating_mul(groups, ct_ceil_div(columns, unit))};
     const int threads = ct_cpu_useful_threads(kernel, work);
-    /* The sums of an item's columns should stay in cache. */
-    const int64_t most =
-        plan->dots ? DOT_COLUMNS : ct_max(16384 / plan->view.size[CT_VIEW_WIDTH], unit);
+    const int64_t fitting = BUFFER_FLOATS / plan->view.size[CT_VIEW_WIDTH] / unit * unit;
+    const int64_t most = plan->dots ? DOT_COLUMNS : ct_max(fitting, unit);
     const int64_t blocks = ct_round_up(ct_ceil_div(columns, most), groups < threads ? threads : 1);
     plan->item_columns = ct_round_up(ct_ceil_div(columns, blocks), unit);
     plan->column_blocks = ct_ceil_div(columns, plan->item_columns);
@@ -271,6 +283,13 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
         !ct_view_as_matrices(&plan->view, error) || !orient(plan, error))
         return CONVTUNE_UNSUPPORTED;
     plan->packs = !ct_operand_is_vectors(&plan->view, &plan->view.filter);
+    const int64_t *size = plan->view.size, terms = size[CT_VIEW_CHANNEL];
+    const bool streams = size[CT_VIEW_WIDTH] <= MOST_STREAMED_ROWS && terms > CHUNK_TERMS;
+    plan->buffers = plan->dots || streams;
+    /* A single row only waits for memory, which is faster a few long rows of b at a time. */
+    const bool takes_long_rows =
+        !plan->packs && size[CT_VIEW_WIDTH] == 1 && size[CT_VIEW_COLUMN] >= 1024;
+    plan->chunk_terms = takes_long_rows ? ct_max(8, ct_ceil_div(terms, CT_MAX_CHAIN)) : CHUNK_TERMS;
     plan_items(plan, kernel);
     return CONVTUNE_OK;
 }

@@ -89,6 +89,22 @@ static void check_special_shapes(rig *bench)
                                   dtypes[form < 6 ? 0 : 1 + (i + form) % 4 / 3]) > 0);
 }
 
+static void check_skinny_products(rig *bench)
+{
+    static const char *const shapes[] = {
+        "m=1 n=1030 k=150",
+        "m=17 n=600 k=140 bias=1",
+        "m=7 n=261 k=4200 trans=nt",
+        "m=3 n=5 k=200 batch=70 act=relu",
+        "m=300 n=1 k=33",
+        "m=5 n=9 k=50 trans=nt dtype=f16",
+    };
+    uint64_t seed = 300 + ct_cpu(bench->device)->isa;
+    rig_shrink(bench, 256 << 10);
+    for (int i = 0; i < 2 * CT_COUNT(shapes); i++)
+        assert_true(rig_check(bench, random_trial(&seed), "gemm %s", shapes[i / 2]) >= 4);
+}
+
 /* A running f32 sum would miss the bound here. */
 static void check_long_sums(rig *bench)
 {
@@ -190,10 +206,10 @@ static void every_variant_ran(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ON_EACH_ISA(check_tile_edges),       ON_EACH_ISA(check_random_problems),
-        ON_EACH_ISA(check_special_shapes),   ON_EACH_ISA(check_long_sums),
-        ON_EACH_ISA(check_epilogue),         ON_EACH_ISA(check_far_images),
-        cmocka_unit_test(every_variant_ran),
+        ON_EACH_ISA(check_tile_edges),      ON_EACH_ISA(check_random_problems),
+        ON_EACH_ISA(check_special_shapes),  ON_EACH_ISA(check_long_sums),
+        ON_EACH_ISA(check_epilogue),        ON_EACH_ISA(check_far_images),
+        ON_EACH_ISA(check_skinny_products), cmocka_unit_test(every_variant_ran),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
