@@ -4,6 +4,8 @@
 #include "autotune/check.h"
 #include "autotune/verify/oracle.h"
 
+#include <math.h>
+
 static convtune_status check(convtune_context *context, const convtune_check_options *given,
                              ct_check_job job, ct_error *error)
 {
@@ -15,6 +17,7 @@ static convtune_status check(convtune_context *context, const convtune_check_opt
                                            .stream = options.stream};
     ct_request request;
     CT_TRY(ct_read_request(context, &as_plan, &request, error));
+    request.deterministic = false; /* a rule for choosing, which would only hide candidates here */
     job.request = &request;
     job.all = options.all;
     job.seed = options.seed;
@@ -57,6 +60,10 @@ static convtune_status compare(const ct_problem *problem, const convtune_run_arg
         problem->math == CONVTUNE_MATH_TF32 && problem->x.dtype == CONVTUNE_F32;
     ct_oracle oracle;
     CT_TRY(ct_oracle_create(problem, &inputs, NULL, &oracle, error));
+    if (!isfinite(oracle.product_scale + oracle.biggest_bias + oracle.biggest_old_out)) {
+        ct_oracle_destroy(&oracle);
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "an input is not finite, so no bound applies");
+    }
     *fraction =
         ct_oracle_judge(&oracle, call.out, call.alpha, call.beta, may_be_tf32 ? CT_TF32 : 0, error);
     ct_oracle_destroy(&oracle);

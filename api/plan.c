@@ -14,6 +14,9 @@ static convtune_status choose(convtune_context *context, const convtune_problem 
     CT_TRY(ct_read_sized(&lent, sizeof lent, options.lent, "lent", error));
     CT_TRY(ct_read_request(context, &options, &request, error));
     request.lent = options.lent ? &lent : NULL;
+    if (lent.stream && request.stream && lent.stream != request.stream)
+        return ct_fail(error, CONVTUNE_INVALID, "options.stream and lent.stream differ");
+    request.stream = request.stream ? request.stream : lent.stream;
     CT_TRY(ct_device_enter(context->tuner.device, error));
     const convtune_status status =
         ct_plan_choose(plan, &context->tuner, &problem->problem, &request, error);
@@ -136,8 +139,7 @@ convtune_status convtune_run(convtune_plan *plan, const convtune_run_args *args)
     return ct_publish(run(&plan->plan, args, &error), &error);
 }
 
-static convtune_status pack(const ct_plan *plan, const ct_call *call, void *packed_b,
-                            ct_error *error)
+static convtune_status pack(ct_plan *plan, const ct_call *call, void *packed_b, ct_error *error)
 {
     const ct_executable *chosen = plan->rungs[0].executable;
     uintptr_t address_bits = 0;
@@ -145,7 +147,7 @@ static convtune_status pack(const ct_plan *plan, const ct_call *call, void *pack
     if (address_bits & (chosen->alignment - 1))
         return ct_fail(error, CONVTUNE_INVALID, "b is less aligned than the problem says");
     CT_TRY(ct_device_enter(plan->tuner->device, error));
-    const convtune_status status = ct_executable_pack(chosen, call, packed_b, error);
+    const convtune_status status = ct_plan_pack(plan, call, packed_b, error);
     ct_device_leave(plan->tuner->device);
     return status;
 }

@@ -68,9 +68,11 @@ static convtune_status read_host(const convtune_context_options *options, ct_hos
     host->threads = options->threads;
 
     int level = options->log_level ? (int)options->log_level : CONVTUNE_LOG_WARNING;
-    if (!options->log_level)
-        CT_TRY(choice_variable("CONVTUNE_LOG", levels, &level, error));
+    const bool is_mistyped = !options->log_level &&
+                             choice_variable("CONVTUNE_LOG", levels, &level, error) != CONVTUNE_OK;
     host->log_level = level;
+    if (is_mistyped) /* no reason to stop a job */
+        ct_log(host, CONVTUNE_LOG_WARNING, "%s", error->message);
 
     int isa = -1;
     CT_TRY(options->isa ? ct_choose(isas, "isa", options->isa, &isa, error)

@@ -301,7 +301,9 @@ static convtune_status add_slice_that_fits(ct_candidates *set, ct_recipe recipe,
             break;
         const int count = set->count;
         CT_TRY(ct_candidates_add(set, recipe, error));
-        if (set->count == count || ct_is_usable(&set->at[count]))
+        if (set->count == count)
+            continue; /* it is known, and does not fit */
+        if (ct_is_usable(&set->at[count]))
             break;
         ct_executable_destroy(set->at[count].executable);
         set->count = count;
@@ -315,12 +317,28 @@ convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known,
     for (int i = 0; i < set->count; i++)
         if (set->at[i].fate == CONVTUNE_NOT_TIMED)
             CT_TRY(ct_candidate_prepare(set, &set->at[i], error));
-    /* One that was timed under a larger budget has had its useful slices timed with it. */
+    /* One that was timed under a larger budget has had its useful slices timed with it, so it gets
+     * more only if there is nothing else. */
+    const bool is_desperate = !ct_has_tuned_candidate(set);
     for (int i = 0; i < set->count && set->request->workspace_limit > 0; i++) {
         const ct_candidate *whole = &set->at[i];
-        if (whole->fate == CONVTUNE_OVER_BUDGET && whole->seconds < 0 && !whole->recipe.slice &&
-            !has_slices(set, whole))
+        if (whole->fate == CONVTUNE_OVER_BUDGET && !whole->recipe.slice &&
+            (is_desperate || (whole->seconds < 0 && !has_slices(set, whole))))
             CT_TRY(add_slice_that_fits(set, whole->recipe, error));
+    }
+    return CONVTUNE_OK;
+}
+
+/* Nothing else would make a slice that `only` names, since the whole is not selected. */
+static convtune_status add_named_slices(ct_candidates *set, ct_error *error)
+{
+    const char *patterns = set->request->only;
+    for (ct_pattern each; patterns && ct_next_pattern(&patterns, &each);) {
+        ct_recipe recipe;
+        if (!each.excludes && ct_tuner_find_recipe(set->tuner, each.glob, &recipe) &&
+            recipe.slice && !ct_exclusion_of_algorithm(set, recipe.algorithm) &&
+            !ct_problem_is_empty(set->problem))
+            CT_TRY(ct_candidates_add(set, recipe, error));
     }
     return CONVTUNE_OK;
 }
@@ -330,7 +348,16 @@ convtune_status ct_candidates_gather(ct_candidates *set, const ct_record *known,
     for (const ct_algorithm *const *each = set->tuner->algorithms; *each; each++)
         if (strcmp((*each)->device_kind, set->tuner->device->kind) == 0)
             CT_TRY(add_algorithm(set, *each, known, error));
+    CT_TRY(add_named_slices(set, error));
     return ct_candidates_update(set, known, error);
+}
+
+bool ct_has_tuned_candidate(const ct_candidates *set)
+{
+    for (int i = 0; i < set->count; i++)
+        if (ct_is_usable(&set->at[i]) && !ct_is_known_good(&set->at[i]))
+            return true;
+    return false;
 }
 
 int ct_candidates_count(const ct_candidates *set, convtune_fate fate)

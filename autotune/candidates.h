@@ -73,6 +73,8 @@ static inline bool ct_is_starved(const ct_candidates *set)
     return set->shortage.status == CONVTUNE_OUT_OF_MEMORY;
 }
 
+/* Whether any but the known-good algorithm is usable. */
+bool ct_has_tuned_candidate(const ct_candidates *set);
 int ct_candidates_count(const ct_candidates *set, convtune_fate fate);
 
 /* By fate, then time. */

@@ -15,7 +15,11 @@ static convtune_status check_candidate(ct_candidates *set, ct_candidate *candida
     static const char *const data_names[] = {"random", "positive", "+-1"};
     ct_verdict verdict = {.error = INFINITY};
     ct_tuner_announce(set->tuner, candidate->name);
-    const convtune_status status = ct_trial_verify(trial, candidate->executable, &verdict, error);
+    convtune_status status = ct_trial_verify(trial, candidate->executable, &verdict, error);
+    const bool packs = status == CONVTUNE_OK && verdict.error <= 1 &&
+                       trial->data == CT_DATA_SIGNS && candidate->executable->packed_b_bytes;
+    if (packs)
+        status = ct_trial_verify_packed(trial, candidate->executable, &verdict, error);
     ct_tuner_announce(set->tuner, NULL);
     if (status == CONVTUNE_CANCELLED)
         return status;
@@ -27,8 +31,8 @@ static convtune_status check_candidate(ct_candidates *set, ct_candidate *candida
     }
     candidate->rank = fmax(candidate->rank, status == CONVTUNE_OK ? verdict.error : INFINITY);
     if (candidate->rank > 1)
-        ct_rule_out(candidate, CONVTUNE_WRONG, "on %s data: %s", data_names[trial->data],
-                    error->message);
+        ct_rule_out(candidate, CONVTUNE_WRONG, "on %s data%s: %s", data_names[trial->data],
+                    packs ? ", packed" : "", error->message);
     return CONVTUNE_OK;
 }
 
@@ -43,20 +47,8 @@ static convtune_status check_all(ct_candidates *set, ct_trial *trial, ct_error *
     return CONVTUNE_OK;
 }
 
-static convtune_status check_set(ct_candidates *set, const ct_check_job *job, ct_error *error)
+static convtune_status check_in_trial(ct_candidates *set, const ct_check_job *job, ct_error *error)
 {
-    CT_TRY(ct_candidates_gather(set, &(ct_record){0}, error));
-    if (ct_is_starved(set))
-        return ct_fail(error, CONVTUNE_OUT_OF_MEMORY, "%s", set->shortage.message);
-    for (ct_candidate *each = set->at; each < set->at + set->count; each++) {
-        each->rank = 0;
-        if (ct_is_usable(each) && !job->all && !ct_is_known_good(each) &&
-            each->executable->waste > most_waste)
-            ct_rule_out(each, CONVTUNE_EXCLUDED, "wasteful");
-    }
-    if (!ct_candidates_count(set, CONVTUNE_NOT_TIMED))
-        return CONVTUNE_OK;
-
     ct_stop stop = {.host = &set->tuner->host, .deadline = INFINITY};
     const ct_trial_setup setup = {.device = set->tuner->device,
                                   .problem = job->problem,
@@ -69,11 +61,26 @@ static convtune_status check_set(ct_candidates *set, const ct_check_job *job, ct
     CT_TRY(ct_trial_create(&setup, &trial, error));
     const convtune_status status = check_all(set, &trial, error);
     ct_trial_destroy(&trial);
-    CT_TRY(status);
+    return status;
+}
+
+static convtune_status check_set(ct_candidates *set, const ct_check_job *job, ct_error *error)
+{
+    CT_TRY(ct_candidates_gather(set, &(ct_record){0}, error));
+    if (ct_is_starved(set))
+        return ct_fail(error, CONVTUNE_OUT_OF_MEMORY, "%s", set->shortage.message);
+    for (ct_candidate *each = set->at; each < set->at + set->count; each++) {
+        each->rank = each->fate == CONVTUNE_FAILED ? INFINITY : 0;
+        if (ct_is_usable(each) && !job->all && !ct_is_known_good(each) &&
+            each->executable->waste > most_waste)
+            ct_rule_out(each, CONVTUNE_EXCLUDED, "wasteful");
+    }
+    if (ct_candidates_count(set, CONVTUNE_NOT_TIMED))
+        CT_TRY(check_in_trial(set, job, error));
     for (const ct_candidate *each = set->at; each < set->at + set->count; each++) {
         const bool ok = ct_is_usable(each);
         const convtune_check_result result = {each->name, ok, each->rank, ok ? NULL : each->reason};
-        if (ok || each->fate == CONVTUNE_WRONG)
+        if (ok || each->fate >= CONVTUNE_WRONG)
             job->report(job->user, &result);
     }
     return CONVTUNE_OK;

@@ -21,8 +21,11 @@ static void conclude(ct_candidate *candidate, ct_outcome outcome)
 }
 
 /* Turns a failed run into the candidate's fate. Passes on only what ends all measuring. */
-static convtune_status absorb(ct_candidates *set, ct_candidate *candidate, const ct_error *error)
+static convtune_status absorb(ct_candidates *set, ct_candidate *candidate, const ct_trial *trial,
+                              const ct_error *error)
 {
+    if (!trial->candidate_failed && error->status != CONVTUNE_OUT_OF_MEMORY)
+        return error->status;
     switch (error->status) {
     case CONVTUNE_CANCELLED: return CONVTUNE_CANCELLED;
     case CONVTUNE_OUT_OF_MEMORY:
@@ -52,7 +55,7 @@ static convtune_status verify(ct_candidates *set, ct_candidate *candidate, ct_tr
     const convtune_status status = ct_trial_verify(trial, candidate->executable, &verdict, error);
     ct_tuner_announce(set->tuner, NULL);
     if (status != CONVTUNE_OK)
-        return absorb(set, candidate, error);
+        return absorb(set, candidate, trial, error);
     if (verdict.error > 1) {
         char line[CT_LINE_BYTES];
         ct_print_problem(set->problem, line);
@@ -78,17 +81,19 @@ static bool is_untried(const ct_candidate *candidate)
 
 static convtune_status verify_all(ct_candidates *set, ct_trial *trial, ct_error *error)
 {
-    /* Half of the time is kept for timing. */
-    const double latest_start = (ct_now() + trial->setup.stop->deadline) / 2;
-    CT_TRY(ct_trial_load(trial, CT_DATA_SIGNS, true, error));
+    ct_stop *stop = trial->setup.stop;
+    const double deadline = stop->deadline, half_time = (ct_now() + deadline) / 2;
+    convtune_status status = ct_trial_load(trial, CT_DATA_SIGNS, true, error);
     ct_candidates_sort(set);
-    bool any_waiting = false;
-    for (int i = 0; i < set->count && !(any_waiting && ct_now() > latest_start); i++) {
+    for (int i = 0; i < set->count && status == CONVTUNE_OK; i++) {
         if (is_untried(&set->at[i]))
-            CT_TRY(verify(set, &set->at[i], trial, error));
-        any_waiting = any_waiting || set->at[i].awaits_timing;
+            status = verify(set, &set->at[i], trial, error);
+        /* Once there is something to time, a slow candidate may not take the time for that. */
+        if (set->at[i].awaits_timing)
+            stop->deadline = half_time;
     }
-    return CONVTUNE_OK;
+    stop->deadline = deadline;
+    return status == CONVTUNE_CANCELLED ? ct_stop_check(stop, error) : status;
 }
 
 /* The best time of the others that fit in `workspace_bytes`. Only those can push a candidate out
@@ -127,7 +132,7 @@ static convtune_status time_runs(ct_candidates *set, ct_candidate *candidate, ct
             break;
     }
     ct_tuner_announce(set->tuner, NULL);
-    return status == CONVTUNE_OK ? status : absorb(set, candidate, error);
+    return status == CONVTUNE_OK ? status : absorb(set, candidate, trial, error);
 }
 
 /* Times the leaders again, in turns, so that a noisy moment does not decide between them. */

@@ -4,12 +4,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-typedef struct pattern {
-    char glob[2 * CT_NAME_BYTES];
-    bool excludes;
-} pattern;
-
-static bool next_pattern(const char **patterns, pattern *next)
+bool ct_next_pattern(const char **patterns, ct_pattern *next)
 {
     const char *at = *patterns + strspn(*patterns, ", ");
     const size_t length = strcspn(at, ", ");
@@ -20,7 +15,7 @@ static bool next_pattern(const char **patterns, pattern *next)
     return length > 0;
 }
 
-static bool matches(const pattern *given, const char *name)
+static bool matches(const ct_pattern *given, const char *name)
 {
     return fnmatch(given->glob, name, FNM_CASEFOLD) == 0;
 }
@@ -33,7 +28,7 @@ bool ct_is_selected(const char *patterns, const ct_recipe *recipe)
     ct_recipe_name(recipe, name);
     snprintf(unsliced, sizeof unsliced, "%.*s", (int)strcspn(name, "@"), name);
     bool any_includes = false, included = false;
-    for (pattern each; next_pattern(&patterns, &each);) {
+    for (ct_pattern each; ct_next_pattern(&patterns, &each);) {
         const bool match = matches(&each, name) || matches(&each, unsliced) ||
                            matches(&each, recipe->algorithm->name);
         if (each.excludes && match)
@@ -47,7 +42,7 @@ bool ct_is_selected(const char *patterns, const ct_recipe *recipe)
 bool ct_may_select(const char *patterns, const ct_algorithm *algorithm)
 {
     bool any_includes = false, may_include = false;
-    for (pattern each; patterns && next_pattern(&patterns, &each);) {
+    for (ct_pattern each; patterns && ct_next_pattern(&patterns, &each);) {
         if (each.excludes)
             continue;
         const size_t literal = strcspn(each.glob, "*?[\\");

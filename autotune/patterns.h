@@ -3,6 +3,14 @@
 
 #include "autotune/executable.h"
 
+typedef struct ct_pattern {
+    char glob[2 * CT_NAME_BYTES];
+    bool excludes;
+} ct_pattern;
+
+/* Steps through the list; false at its end. */
+bool ct_next_pattern(const char **patterns, ct_pattern *next);
+
 /* A glob may match the candidate's name, that name without its slice, or its algorithm's name.
  * One that starts with "!" excludes. With no other kind, or no `patterns`, the rest are selected.
  */

@@ -31,8 +31,17 @@ static bool takes_operands(const ct_executable *executable, const ct_call *call,
     return executable->alignment <= alignment && !(is_scaled && (executable->traits & CT_UNSCALED));
 }
 
-/* The first failure marks the plan; later calls go straight to the known-good algorithm. */
-static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *error)
+static bool has_packed(const ct_plan *plan, const void *packed_b)
+{
+    for (int i = 0; i < CT_MAX_PACKED; i++)
+        if (atomic_load_explicit(&plan->packed[i], memory_order_relaxed) == packed_b)
+            return true;
+    return false;
+}
+
+/* Later calls go straight to the known-good algorithm. `is_its_own` says that the failure is not
+ * the call's or the moment's, so that other processes should hear of it. */
+static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *error, bool is_its_own)
 {
     if (atomic_exchange(&plan->is_failing_over, true))
         return;
@@ -42,8 +51,7 @@ static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *err
              error->message);
     ct_plan_report_set(report, last_rung(plan)->executable, CONVTUNE_FALLBACK);
     report->info.provisional = true;
-    /* A lack of memory, or a refusal, says nothing about other processes. */
-    if (error->status != CONVTUNE_OUT_OF_MEMORY && error->status != CONVTUNE_UNSUPPORTED) {
+    if (is_its_own) {
         ct_entry *entry = &plan->failure->entry;
         *entry = (ct_entry){.outcome = CT_FAILED,
                             .version = failed->recipe.algorithm->version,
@@ -62,17 +70,30 @@ static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *err
 static convtune_status recover(ct_plan *plan, const ct_rung *rung, const ct_call *call,
                                ct_error *error)
 {
-    const convtune_status status = error->status;
+    const ct_error failure = *error;
     const char *name = rung->executable->name;
-    if (status == CONVTUNE_DEVICE_LOST || plan->is_deterministic || rung == last_rung(plan))
-        return ct_fail(error, status, "%s failed: %s", name, error->message);
-    mark_failure(plan, rung, error);
-    if (call->beta != 0 && !error->output_intact)
+    if (failure.status == CONVTUNE_DEVICE_LOST || plan->is_deterministic || rung == last_rung(plan))
+        return ct_fail(error, failure.status, "%s failed: %s", name, failure.message);
+    if (call->beta != 0 && !failure.output_intact) {
+        mark_failure(plan, rung, &failure, false);
         return ct_fail(error, CONVTUNE_EXECUTION_FAILED,
                        "%s failed, and with a beta the output cannot be rebuilt; restore it and "
                        "run again: %s",
-                       name, error->message);
-    return ct_executable_run(last_rung(plan)->executable, call, error);
+                       name, failure.message);
+    }
+    /* If this fails too, the call is at fault, as with a wrong stream. */
+    CT_TRY(ct_executable_run(last_rung(plan)->executable, call, error));
+    mark_failure(plan, rung, &failure, failure.status == CONVTUNE_EXECUTION_FAILED);
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_plan_pack(ct_plan *plan, const ct_call *call, void *packed_b, ct_error *error)
+{
+    CT_TRY(ct_executable_pack(plan->rungs[0].executable, call, packed_b, error));
+    if (!has_packed(plan, packed_b))
+        atomic_store(&plan->packed[atomic_fetch_add(&plan->packed_count, 1) % CT_MAX_PACKED],
+                     packed_b);
+    return CONVTUNE_OK;
 }
 
 convtune_status ct_plan_run(ct_plan *plan, const ct_call *call, int64_t workspace_bytes,
@@ -94,8 +115,8 @@ convtune_status ct_plan_run(ct_plan *plan, const ct_call *call, int64_t workspac
                            plan->is_named ? "named" : "deterministic");
         }
         ct_call own = *call;
-        if (rung != plan->rungs)
-            own.packed_b = NULL; /* it is in the first rung's form */
+        if (own.packed_b && (rung != plan->rungs || !has_packed(plan, own.packed_b)))
+            own.packed_b = NULL;
         if (ct_executable_run(executable, &own, error) == CONVTUNE_OK)
             return CONVTUNE_OK;
         own.packed_b = NULL;

@@ -3,7 +3,7 @@
 
 #include "autotune/candidates.h"
 
-enum { CT_MAX_RUNGS = 16 };
+enum { CT_MAX_RUNGS = 16, CT_MAX_PACKED = 64 };
 
 typedef struct ct_rung {
     ct_executable *executable;
@@ -27,6 +27,10 @@ typedef struct ct_plan {
     atomic_bool is_failing_over, has_failed_over;
     ct_pending_failure *failure; /* made in advance, since a run does not allocate */
 
+    /* What the first rung has packed. A copy, or another plan's, would be read wrongly. */
+    _Atomic(void *) packed[CT_MAX_PACKED];
+    atomic_uint packed_count;
+
     ct_candidates kept; /* with keep_candidates, and then `fates` mirrors it */
     convtune_candidate *fates;
 } ct_plan;
@@ -45,4 +49,5 @@ const convtune_plan_info *ct_plan_info(const ct_plan *plan);
 /* `alignment` is what all of the call's tensors share. */
 convtune_status ct_plan_run(ct_plan *plan, const ct_call *call, int64_t workspace_bytes,
                             int64_t alignment, ct_error *error);
+convtune_status ct_plan_pack(ct_plan *plan, const ct_call *call, void *packed_b, ct_error *error);
 void ct_plan_destroy(ct_plan *plan);

@@ -9,6 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static const char budget_is_spent[] = "the tuning budget is spent";
+static const char out_of_time[] = "the time limit was reached";
+
 typedef struct choice {
     convtune_source source;
     ct_text reason;
@@ -30,30 +33,43 @@ static const ct_entry *entry_or_unsliced(const ct_candidate *candidate, const ct
     return entry ? entry : ct_candidate_entry(candidate, unsliced, record);
 }
 
+static bool was_timed(const ct_candidate *candidate, const ct_record *similar)
+{
+    const ct_entry *entry = entry_or_unsliced(candidate, similar);
+    return entry && entry->outcome == CT_TIMED;
+}
+
+/* A timing of the known-good algorithm alone says nothing about which other is best. */
+static bool is_worth_borrowing(const void *candidates, const ct_record *similar)
+{
+    const ct_candidates *set = candidates;
+    const bool has_choice = ct_has_tuned_candidate(set);
+    for (const ct_candidate *each = set->at; each < set->at + set->count; each++)
+        if (ct_is_usable(each) && was_timed(each, similar) &&
+            !(has_choice && ct_is_known_good(each)))
+            return true;
+    return false;
+}
+
 /* Scales each estimate by how far off it was on a similar problem. The estimate carries the change
- * of shape, and the timing what the cost model does not know. False if no candidate was timed
- * there. */
-static bool borrow(ct_candidates *set, const ct_record *similar)
+ * of shape, and the timing what the cost model does not know. */
+static void borrow(ct_candidates *set, const ct_record *similar)
 {
     double worst_ratio = 0;
-    for (int i = 0; i < set->count; i++) {
-        ct_candidate *candidate = &set->at[i];
-        const ct_entry *entry = entry_or_unsliced(candidate, similar);
-        if (!entry || candidate->fate != CONVTUNE_NOT_TIMED)
+    for (ct_candidate *each = set->at; each < set->at + set->count; each++) {
+        const ct_entry *entry = entry_or_unsliced(each, similar);
+        if (!entry || !ct_is_usable(each))
             continue;
         if (entry->outcome > CT_TIMED)
-            ct_rule_out(candidate, CONVTUNE_EXCLUDED, "on a similar shape: %s", entry->reason);
-        if (entry->outcome == CT_TIMED)
+            ct_rule_out(each, CONVTUNE_EXCLUDED, "on a similar shape: %s", entry->reason);
+        if (entry->outcome == CT_TIMED) {
+            each->rank = each->estimated_seconds * entry->seconds / entry->estimated_seconds;
             worst_ratio = fmax(worst_ratio, entry->seconds / entry->estimated_seconds);
+        }
     }
-    for (int i = 0; i < set->count && worst_ratio > 0; i++) {
-        ct_candidate *candidate = &set->at[i];
-        const ct_entry *entry = entry_or_unsliced(candidate, similar);
-        const bool was_timed = entry && entry->outcome == CT_TIMED;
-        candidate->rank = candidate->estimated_seconds *
-                          (was_timed ? entry->seconds / entry->estimated_seconds : worst_ratio);
-    }
-    return worst_ratio > 0;
+    for (ct_candidate *each = set->at; each < set->at + set->count; each++)
+        if (!was_timed(each, similar))
+            each->rank = each->estimated_seconds * worst_ratio;
 }
 
 static void borrow_or_estimate(ct_candidates *set, const ct_key *key, choice *made)
@@ -63,12 +79,14 @@ static void borrow_or_estimate(ct_candidates *set, const ct_key *key, choice *ma
     if (ct_cache_find_near_miss(cache, set->problem, key, &difference))
         ct_append(next_reason(made), "%s", difference.message);
     ct_record nearest = {0};
-    const bool found = ct_cache_read_nearest(cache, key, &nearest) && borrow(set, &nearest);
-    made->source = found ? CONVTUNE_NEARBY : CONVTUNE_ESTIMATED;
-    if (found)
+    if (ct_cache_read_nearest(cache, key, is_worth_borrowing, set, &nearest)) {
+        borrow(set, &nearest);
+        made->source = CONVTUNE_NEARBY;
         ct_append(next_reason(made), "borrowed from %s", nearest.problem);
-    else
+    } else {
+        made->source = CONVTUNE_ESTIMATED;
         ct_append(next_reason(made), "chosen by the cost model");
+    }
     ct_record_clear(&nearest);
 }
 
@@ -80,8 +98,8 @@ static const char *bar_to_measuring(const ct_candidates *set)
     if (set->is_capturing)
         return "the stream is capturing";
     if (ct_budget_left(set->tuner) <= 0)
-        return "the tuning budget is spent";
-    return set->request->time_limit == 0 ? "the time limit was reached" : NULL;
+        return budget_is_spent;
+    return set->request->time_limit == 0 ? out_of_time : NULL;
 }
 
 /* A timing of the known-good algorithm alone says nothing against the untimed ones. */
@@ -106,11 +124,13 @@ static void forget_timings(ct_candidates *set)
         }
 }
 
-static void keep_only_known_good(ct_candidates *set)
+/* With memory short, only what was verified on a smaller batch may join the known-good algorithm.
+ */
+static void rule_out_unverified(ct_candidates *set, const ct_record *smaller)
 {
-    for (int i = 0; i < set->count; i++)
-        if (ct_is_usable(&set->at[i]) && !ct_is_known_good(&set->at[i]))
-            ct_rule_out(&set->at[i], CONVTUNE_EXCLUDED, "could not be verified: %s",
+    for (ct_candidate *each = set->at; each < set->at + set->count; each++)
+        if (ct_is_usable(each) && !ct_is_known_good(each) && !was_timed(each, smaller))
+            ct_rule_out(each, CONVTUNE_EXCLUDED, "could not be verified: %s",
                         set->shortage.message);
 }
 
@@ -119,7 +139,9 @@ static void conclude(ct_candidates *set, const ct_key *key, const ct_profile *pr
 {
     const int untimed = ct_candidates_count(set, CONVTUNE_NOT_TIMED);
     if (!bar && (profile->out_of_time || (untimed && !ct_is_starved(set))))
-        bar = "the time limit was reached";
+        bar = set->request->time_limit < 0 && ct_budget_left(set->tuner) < CT_DEFAULT_TIME_LIMIT
+                  ? budget_is_spent
+                  : out_of_time;
     if (has_useful_timing(set)) {
         made->source = profile->measured ? CONVTUNE_MEASURED : CONVTUNE_CACHED;
         if (untimed && bar)
@@ -128,18 +150,20 @@ static void conclude(ct_candidates *set, const ct_key *key, const ct_profile *pr
             ct_append(next_reason(made), "timing was cut short, as %s", bar);
         if (profile->on_lent_tensors)
             ct_append(next_reason(made), "measured on the caller's tensors");
-    } else if (profile->smaller_batch && borrow(set, &profile->smaller)) {
-        forget_timings(set);
-        borrow(set, &profile->smaller);
-        made->source = CONVTUNE_NEARBY;
-        ct_append(next_reason(made), "measured with a batch of %" PRId64, profile->smaller_batch);
-    } else if (bar && untimed) {
+    } else if (bar && untimed && !profile->smaller_batch) {
         forget_timings(set);
         ct_append(next_reason(made), "not measured, as %s", bar);
         borrow_or_estimate(set, key, made);
     } else {
-        keep_only_known_good(set);
+        rule_out_unverified(set, &profile->smaller);
         made->source = CONVTUNE_FALLBACK;
+        if (is_worth_borrowing(set, &profile->smaller)) {
+            forget_timings(set);
+            borrow(set, &profile->smaller);
+            made->source = CONVTUNE_NEARBY;
+            ct_append(next_reason(made), "measured with a batch of %" PRId64,
+                      profile->smaller_batch);
+        }
     }
 }
 
@@ -240,6 +264,9 @@ static void report_choice(ct_plan *plan, ct_candidates *set, choice *made)
         ct_append(next_reason(made), "planned while the stream was capturing");
     else if (made->source == CONVTUNE_FALLBACK)
         explain_no_candidate(set, made);
+    else if (!ct_has_tuned_candidate(set) && set->at[set->count - 1].fate >= CONVTUNE_WRONG)
+        ct_append(next_reason(made), "no tuned algorithm is left; %s: %s",
+                  set->at[set->count - 1].name, set->at[set->count - 1].reason);
     ct_plan_report_set(&plan->planned, chosen, made->source);
     plan->planned.info.seconds = was_candidate ? set->at[0].seconds : -1;
     plan->planned.info.provisional = is_limited;

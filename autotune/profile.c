@@ -7,12 +7,11 @@
 #include <math.h>
 #include <unistd.h>
 
-static const double default_time_limit = 60;
-
 typedef struct turn {
     ct_stop stop;
     ct_claim problem_claim, device_claim;
     bool holds_gate;
+    double callers_deadline;
 } turn;
 
 double ct_budget_left(const ct_tuner *tuner)
@@ -136,10 +135,10 @@ static convtune_status take_turn(ct_candidates *set, const ct_key *key, turn *se
                   &self->stop);
     CT_TRY(ct_stop_check(&self->stop, error));
 
-    /* Waiting counts against a limit that the caller gave, but not against the default. */
+    /* Waiting counts against a limit that the caller gave, but not against the others. */
     const double start = ct_now();
-    const double limit = set->request->time_limit < 0 ? default_time_limit : INFINITY;
-    self->stop.deadline = fmin(self->stop.deadline, start + fmin(limit, ct_budget_left(tuner)));
+    const double limit = set->request->time_limit < 0 ? CT_DEFAULT_TIME_LIMIT : INFINITY;
+    self->stop.deadline = fmin(self->callers_deadline, start + fmin(limit, ct_budget_left(tuner)));
     const convtune_status status = measure_in_what_fits(set, key, &self->stop, profile, error);
     atomic_fetch_add(&tuner->spent_nanoseconds, (long long)((ct_now() - start) * 1e9));
     return status;
@@ -149,8 +148,10 @@ convtune_status ct_profile_candidates(ct_candidates *set, const ct_key *key, ct_
                                       ct_error *error)
 {
     const double limit = set->request->time_limit;
-    turn self = {.stop = {.host = &set->tuner->host,
-                          .deadline = limit < 0 ? INFINITY : ct_now() + limit,
+    const double deadline = limit < 0 ? INFINITY : ct_now() + limit;
+    turn self = {.callers_deadline = deadline,
+                 .stop = {.host = &set->tuner->host,
+                          .deadline = fmin(deadline, ct_now() + ct_budget_left(set->tuner)),
                           .heartbeat = renew_claims,
                           .heartbeat_arg = &self},
                  .problem_claim.descriptor = -1,

@@ -3,6 +3,8 @@
 
 #include "autotune/candidates.h"
 
+enum { CT_DEFAULT_TIME_LIMIT = 60 }; /* seconds for one problem */
+
 typedef struct ct_profile {
     bool measured; /* some candidate got a verdict in this turn */
     bool out_of_time;

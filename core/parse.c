@@ -160,8 +160,7 @@ static convtune_status read_conv(const ct_fields *fields, const ct_line_defaults
     int layout = defaults->layout;
     CT_TRY(read_choice(fields, "layout", ct_layout_names, &layout, error));
     conv->layout = layout;
-    if (defaults->batch.set)
-        conv->n = defaults->batch.value;
+
     return CONVTUNE_OK;
 }
 
@@ -224,6 +223,30 @@ static convtune_status read_shared_keys(const ct_fields *fields, const ct_line_d
     return CONVTUNE_OK;
 }
 
+/* Explicit strides were written for the line's own n, so the images may have to move apart. */
+static convtune_status replace_batch(ct_description *description, int64_t batch, ct_error *error)
+{
+    convtune_conv *conv = &description->conv;
+    const int64_t written = conv->n;
+    for (ct_role role = CT_ROLE_X; role <= CT_ROLE_Y && batch > written; role += CT_ROLE_Y) {
+        if (!description->tensors[role].strides)
+            continue;
+        ct_problem one_image;
+        conv->n = 1;
+        CT_TRY(ct_validate_conv(conv, &one_image, error));
+        const int64_t span = ct_tensor_span(role == CT_ROLE_X ? &one_image.x : &one_image.y);
+        int64_t *stride = &description->strides[role][0];
+        if (written <= 1)
+            *stride = span;
+        else if (*stride != 0 && *stride > -span && *stride < span)
+            return ct_fail(error, CONVTUNE_INVALID,
+                           "the batch cannot be enlarged, since %s_strides interleave the images",
+                           ct_role_name(false, role));
+    }
+    conv->n = batch;
+    return CONVTUNE_OK;
+}
+
 convtune_status ct_parse_line(const char *text, size_t length, const ct_line_defaults *defaults,
                               ct_line *line, ct_error *error)
 {
@@ -249,6 +272,9 @@ convtune_status ct_parse_line(const char *text, size_t length, const ct_line_def
             return ct_fail(error, CONVTUNE_INVALID, "a gemm has only the pass fwd");
         return ct_validate_gemm(&description.gemm, &line->problems[line->problem_count++], error);
     }
+    description.conv.pass = passes ? __builtin_ctz(passes) : CONVTUNE_FWD;
+    if (defaults->batch.set)
+        CT_TRY(replace_batch(&description, defaults->batch.value, error));
     for (convtune_pass pass = CONVTUNE_FWD; pass <= CONVTUNE_WGRAD; pass++) {
         description.conv.pass = pass;
         if (passes & (1U << pass))

@@ -64,17 +64,36 @@ void ct_cache_close(ct_cache *cache)
         free_record(atomic_exchange(&cache->unwritten[slot], NULL));
 }
 
+/* The slot that last held this key, else a vacant one near its own, else its own. */
+static int slot_of(const ct_cache *cache, const ct_key *key)
+{
+    enum { MOST_PROBES = 32 };
+    for (int probe = 0; probe < MOST_PROBES; probe++) {
+        const int slot = (int)((key->hash + probe) % CT_UNWRITTEN_SLOTS);
+        const uint64_t held = atomic_load(&cache->unwritten_hashes[slot]);
+        if (held == key->hash || held == 0)
+            return slot;
+    }
+    return (int)(key->hash % CT_UNWRITTEN_SLOTS);
+}
+
 /* A thread owns a slot's record between taking it and putting it back, so no lock is needed and a
  * fork cannot leave one held. */
 static ct_record *take_unwritten(ct_cache *cache, const ct_key *key)
 {
-    return atomic_exchange(&cache->unwritten[key->hash % CT_UNWRITTEN_SLOTS], NULL);
+    const int slot = slot_of(cache, key);
+    if (atomic_load(&cache->unwritten_hashes[slot]) != key->hash)
+        return NULL;
+    return atomic_exchange(&cache->unwritten[slot], NULL);
 }
 
 static void put_unwritten(ct_cache *cache, const ct_key *key, ct_record *record)
 {
-    if (record)
-        free_record(atomic_exchange(&cache->unwritten[key->hash % CT_UNWRITTEN_SLOTS], record));
+    if (!record)
+        return;
+    const int slot = slot_of(cache, key);
+    atomic_store(&cache->unwritten_hashes[slot], key->hash);
+    free_record(atomic_exchange(&cache->unwritten[slot], record));
 }
 
 void ct_cache_read(ct_cache *cache, const ct_key *key, ct_record *known)

@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-enum { CT_CACHE_ROOTS = 2, CT_UNWRITTEN_SLOTS = 256 };
+enum { CT_CACHE_ROOTS = 2, CT_UNWRITTEN_SLOTS = 512 };
 
 typedef struct ct_cache {
     const ct_host *host;
@@ -15,6 +15,7 @@ typedef struct ct_cache {
     ct_path roots[CT_CACHE_ROOTS];
     /* Records that could not be written, so that this process at least need not measure again. */
     _Atomic(ct_record *) unwritten[CT_UNWRITTEN_SLOTS];
+    _Atomic uint64_t unwritten_hashes[CT_UNWRITTEN_SLOTS];
     atomic_bool warned;
 } ct_cache;
 
@@ -23,8 +24,10 @@ void ct_cache_close(ct_cache *cache);
 /* Merges all of a problem's records into `known`, which the caller clears. */
 void ct_cache_read(ct_cache *cache, const ct_key *key, ct_record *known);
 
-/* The same for the nearest other shape of the key's family that has a timing; false if none has. */
-bool ct_cache_read_nearest(ct_cache *cache, const ct_key *key, ct_record *known);
+/* The same for the nearest other shape of the key's family that is of use; false if none is. */
+bool ct_cache_read_nearest(ct_cache *cache, const ct_key *key,
+                           bool (*is_of_use)(const void *user, const ct_record *known),
+                           const void *user, ct_record *known);
 
 /* Whether the cache holds this problem for another device, thread count, type, layout or math
  * mode; if so, `difference` says which. */

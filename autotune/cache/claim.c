@@ -17,6 +17,24 @@
 /* Seconds after which a holder is superseded: with no sign of life, and in any case. */
 static const double longest_silence = 10, longest_hold = 120;
 
+enum { POLL_MICROSECONDS = 20000 };
+
+/* Those who wait leave this file, so that a busy holder does not take the claim straight back. */
+static void queue_path(const ct_claim *claim, ct_path *path)
+{
+    ct_path_set(path, "%s.waiting", claim->path.text);
+}
+
+static void wait_in_queue(const ct_claim *claim)
+{
+    ct_path queue;
+    queue_path(claim, &queue);
+    const int descriptor = open(queue.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor >= 0)
+        close(descriptor);
+    usleep(POLL_MICROSECONDS);
+}
+
 typedef struct watch {
     char token[sizeof((ct_claim *)0)->token];
     struct timespec renewed;
@@ -96,7 +114,10 @@ void ct_claim_take(ct_claim *claim, const char *root, uint64_t subject, ct_stop 
         return;
 
     watch seen = {.first_seen = ct_now(), .last_alive = ct_now()};
-    const struct timespec pause = {.tv_nsec = 20000000};
+    ct_path queue;
+    queue_path(claim, &queue);
+    if (unlink(queue.text) == 0)
+        usleep(2 * POLL_MICROSECONDS);
     while (!ct_stop_poll(stop)) {
         const int descriptor =
             open(claim->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -112,7 +133,7 @@ void ct_claim_take(ct_claim *claim, const char *root, uint64_t subject, ct_stop 
         if (errno != EEXIST)
             return;
         if (!is_abandoned(claim, &seen))
-            nanosleep(&pause, NULL);
+            wait_in_queue(claim);
         else if (!remove_if_held_by(claim, seen.token))
             return;
     }

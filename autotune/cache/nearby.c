@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 
-/* A few are kept, in case the very nearest is damaged or holds only failures. */
+/* A few are kept, in case the very nearest is damaged, lapsed or timed in part. */
 enum { NEAREST_KEPT = 4, FARTHEST_RATIO = 64 };
 
 typedef struct nearest_shapes {
@@ -53,7 +53,9 @@ static bool read_timed(ct_cache *cache, const ct_key *place, ct_record *known)
     return false;
 }
 
-bool ct_cache_read_nearest(ct_cache *cache, const ct_key *key, ct_record *known)
+bool ct_cache_read_nearest(ct_cache *cache, const ct_key *key,
+                           bool (*is_of_use)(const void *user, const ct_record *known),
+                           const void *user, ct_record *known)
 {
     nearest_shapes nearest = {.key = key};
     for (int i = 0; i < CT_CACHE_ROOTS; i++) {
@@ -66,8 +68,9 @@ bool ct_cache_read_nearest(ct_cache *cache, const ct_key *key, ct_record *known)
     ct_key place = *key;
     for (int i = 0; i < nearest.count; i++) {
         memcpy(place.shape, nearest.shapes[i].name, sizeof place.shape);
-        if (read_timed(cache, &place, known))
+        if (read_timed(cache, &place, known) && is_of_use(user, known))
             return true;
+        ct_record_clear(known);
     }
     return false;
 }

@@ -14,13 +14,12 @@ static int64_t less_margin(int64_t free_bytes) { return free_bytes - free_bytes 
 
 ct_scratch ct_scratch_open(ct_device *device, int64_t limit, void *stream)
 {
-    ct_scratch scratch = {device, stream, limit, 0, limit >= 0};
-    if (limit >= 0)
-        return scratch;
     /* A framework's allocator holds most of a GPU, so only it knows what is free. */
     const bool framework_knows = device->host->callbacks.allocate && !device->uses_host_memory;
-    scratch.limit = framework_knows ? INT64_MAX : less_margin(device->ops->free_memory(device));
-    return scratch;
+    const int64_t spare =
+        framework_knows ? INT64_MAX : less_margin(device->ops->free_memory(device));
+    const bool limit_binds = limit >= 0 && limit <= spare;
+    return (ct_scratch){device, stream, limit_binds ? limit : spare, 0, limit_binds};
 }
 
 static convtune_status allocate(ct_scratch *scratch, int64_t bytes, void **memory, ct_error *error)

@@ -25,7 +25,7 @@ typedef struct ct_buffer_request {
     bool guarded, mirrored;
 } ct_buffer_request;
 
-/* A negative `limit` means what is free, less a margin. */
+/* It allows what is free, less a margin, and no more than `limit` unless that is negative. */
 ct_scratch ct_scratch_open(ct_device *device, int64_t limit, void *stream);
 
 convtune_status ct_buffer_create(ct_scratch *scratch, ct_buffer_request request, ct_buffer *buffer,

@@ -155,7 +155,8 @@ static convtune_status borrow_all(ct_trial *trial, const convtune_run_args *lent
     if (allocate_tensor(trial, CT_TRIAL_OUT, error) != CONVTUNE_OK) {
         /* What lies between the elements of a lent output is not ours to poison. */
         const ct_tensor *out = tensor_of(trial, CT_TRIAL_OUT);
-        if (lent->beta != 0 || ct_tensor_span(out) != ct_tensor_elements(out))
+        if (lent->beta != 0 || lent->out == lent->a || lent->out == lent->b ||
+            ct_tensor_span(out) != ct_tensor_elements(out))
             return error->status;
         CT_TRY(borrow_tensor(trial, CT_TRIAL_OUT, lent->out, error));
     }
@@ -196,11 +197,13 @@ static convtune_status size_workspace(ct_trial *trial, const ct_executable *exec
 typedef struct timed_run {
     const ct_executable *executable;
     ct_call call;
+    bool has_started;
 } timed_run;
 
 static convtune_status run_work(void *arg, ct_error *error)
 {
-    const timed_run *run = arg;
+    timed_run *run = arg;
+    run->has_started = true;
     return ct_executable_run(run->executable, &run->call, error);
 }
 
@@ -208,23 +211,30 @@ static convtune_status run_once(ct_trial *trial, const ct_executable *executable
                                 double beta, double *seconds, ct_error *error)
 {
     ct_device *device = trial->setup.device;
-    timed_run run = {executable,
-                     {.a = on_device(trial, CT_TRIAL_A),
-                      .b = on_device(trial, CT_TRIAL_B),
-                      .bias = on_device(trial, CT_TRIAL_BIAS),
-                      .out = on_device(trial, CT_TRIAL_OUT),
-                      .alpha = alpha,
-                      .beta = beta,
-                      .workspace = trial->workspace.data,
-                      .stream = trial->setup.stream,
-                      .stop = trial->setup.stop}};
+    timed_run run = {.executable = executable,
+                     .call = {.a = on_device(trial, CT_TRIAL_A),
+                              .b = on_device(trial, CT_TRIAL_B),
+                              .bias = on_device(trial, CT_TRIAL_BIAS),
+                              .out = on_device(trial, CT_TRIAL_OUT),
+                              .alpha = alpha,
+                              .beta = beta,
+                              .workspace = trial->workspace.data,
+                              .packed_b = trial->packed_b.data,
+                              .stream = trial->setup.stream,
+                              .stop = trial->setup.stop}};
     CT_TRY(ct_stop_check(trial->setup.stop, error));
-    return device->ops->time(device, trial->setup.stream, run_work, &run, seconds, error);
+    const convtune_status status =
+        device->ops->time(device, trial->setup.stream, run_work, &run, seconds, error);
+    /* As the cache will hold it, so that a tie falls the same way there. */
+    *seconds = fmax(round(*seconds * 1e9), 1) / 1e9;
+    trial->candidate_failed = run.has_started && status != CONVTUNE_OK;
+    return status;
 }
 
 convtune_status ct_trial_time(ct_trial *trial, const ct_executable *executable, double *seconds,
                               ct_error *error)
 {
+    trial->candidate_failed = false;
     CT_TRY(size_workspace(trial, executable, error));
     return run_once(trial, executable, 1, 0, seconds, error);
 }
@@ -251,6 +261,9 @@ static convtune_status find_trespass(ct_trial *trial, const char **trespass, ct_
     CT_TRY(ct_buffer_check_guards(&trial->scratch, &trial->workspace, &intact, error));
     if (!intact)
         *trespass = "wrote outside its workspace";
+    CT_TRY(ct_buffer_check_guards(&trial->scratch, &trial->packed_b, &intact, error));
+    if (!intact)
+        *trespass = "wrote outside its packed filter";
 
     /* Fetching the inputs from a GPU after every run would triple the time of tuning. */
     for (int which = 0; which < CT_TRIAL_OUT && trial->setup.thorough; which++)
@@ -281,7 +294,9 @@ convtune_status ct_trial_verify(ct_trial *trial, ct_executable *executable, ct_v
     const bool scales = !(executable->traits & CT_UNSCALED);
     const double alpha = scales ? choose_alpha(trial) : 1;
     const double beta = scales && uses_old_out(trial) ? 0.5 : 0;
-    CT_TRY(ct_executable_load(executable, error));
+    const convtune_status loaded = ct_executable_load(executable, error);
+    trial->candidate_failed = loaded != CONVTUNE_OK;
+    CT_TRY(loaded);
     CT_TRY(size_workspace(trial, executable, error));
     CT_TRY(reset_outputs(trial, beta != 0, error));
     CT_TRY(run_once(trial, executable, alpha, beta, &verdict->seconds, error));
@@ -298,4 +313,26 @@ convtune_status ct_trial_verify(ct_trial *trial, ct_executable *executable, ct_v
         ct_error_set(error, CONVTUNE_EXECUTION_FAILED, "%s", trespass);
     }
     return CONVTUNE_OK;
+}
+
+static convtune_status pack_b(ct_trial *trial, const ct_executable *executable, ct_error *error)
+{
+    const ct_buffer_request request = {.bytes = executable->packed_b_bytes - CT_WORKSPACE_ALIGNMENT,
+                                       .guarded = true};
+    const ct_call call = {
+        .b = on_device(trial, CT_TRIAL_B), .alpha = 1, .stream = trial->setup.stream};
+    CT_TRY(ct_buffer_create(&trial->scratch, request, &trial->packed_b, error));
+    CT_TRY(ct_buffer_poison(&trial->scratch, &trial->packed_b, error));
+    CT_TRY(ct_buffer_set_guards(&trial->scratch, &trial->packed_b, error));
+    return ct_executable_pack(executable, &call, trial->packed_b.data, error);
+}
+
+convtune_status ct_trial_verify_packed(ct_trial *trial, ct_executable *executable,
+                                       ct_verdict *verdict, ct_error *error)
+{
+    convtune_status status = pack_b(trial, executable, error);
+    if (status == CONVTUNE_OK)
+        status = ct_trial_verify(trial, executable, verdict, error);
+    ct_buffer_destroy(&trial->scratch, &trial->packed_b);
+    return status;
 }

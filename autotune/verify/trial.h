@@ -26,7 +26,10 @@ typedef struct ct_trial {
     ct_buffer tensors[CT_TRIAL_TENSORS];
     ct_buffer workspace;
     int64_t workspace_capacity;
+    ct_buffer packed_b; /* only while a packed run is verified */
     bool is_lent;
+    bool candidate_failed; /* the latest error came from the candidate, not from filling or copying
+                            */
     ct_data data;
     uint64_t inputs_checksum;
     ct_oracle oracle;
@@ -51,5 +54,8 @@ convtune_status ct_trial_load(ct_trial *trial, ct_data data, bool with_reference
 /* Runs once between guard zones and judges the result. A wrong one is a verdict, not a status. */
 convtune_status ct_trial_verify(ct_trial *trial, ct_executable *executable, ct_verdict *verdict,
                                 ct_error *error);
+/* The same with `b` packed beforehand. */
+convtune_status ct_trial_verify_packed(ct_trial *trial, ct_executable *executable,
+                                       ct_verdict *verdict, ct_error *error);
 convtune_status ct_trial_time(ct_trial *trial, const ct_executable *executable, double *seconds,
                               ct_error *error);

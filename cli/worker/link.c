@@ -66,7 +66,8 @@ static ct_ending explain_death(ct_link *link)
     if (WIFEXITED(status)) {
         const int code = WEXITSTATUS(status);
         snprintf(link->message, sizeof link->message, "ended the process with status %d", code);
-        return code == 128 + SIGINT || code == 128 + SIGTERM ? CT_INTERRUPTED : CT_CRASHED;
+        /* No candidate's fault: OpenMP exits in whichever is running when it gets no thread. */
+        return code == 128 + SIGINT || code == 128 + SIGTERM ? CT_INTERRUPTED : CT_KILLED;
     }
     const int number = WTERMSIG(status);
     const bool own_fault = number == SIGSEGV || number == SIGBUS || number == SIGILL ||

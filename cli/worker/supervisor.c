@@ -44,7 +44,7 @@ static ct_ending start_and_open(supervisor *self, const ct_request *request)
     const char *obstacle = "the executable cannot be run again";
     if (ct_process_start(&link->process, self->invocation->arguments)) {
         const ct_ending ending = ct_link_ask(link, request);
-        if (link->any_started || ending != CT_CRASHED)
+        if (link->any_started || (ending != CT_CRASHED && ending != CT_KILLED))
             return ending;
     } else {
         obstacle = strerror(errno);

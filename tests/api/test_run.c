@@ -21,7 +21,7 @@ static void random_problems_are_right_however_they_are_planned(void **state)
     (void)state;
     convtune_context *context = test_context((convtune_context_options){.threads = 2});
     uint64_t seed = 21;
-    int packed_runs = 0;
+
     for (int i = 0; i < 400; i++) {
         convtune_problem *problem = test_problem("%s", test_random_line(&seed));
         test_tensors *tensors = test_tensors_create(context, problem);
@@ -40,7 +40,7 @@ static void random_problems_are_right_however_they_are_planned(void **state)
         void *packed = malloc(info->packed_b_bytes + 1);
         assert_ok(convtune_pack(plan, args->b, packed, NULL));
         args->packed_b = packed;
-        packed_runs += info->packed_b_bytes > 0;
+
         assert_ok(convtune_run(plan, args));
         test_tensors_assert_right(tensors);
         free(packed);
@@ -48,7 +48,38 @@ static void random_problems_are_right_however_they_are_planned(void **state)
         test_tensors_destroy(tensors);
         convtune_problem_destroy(problem);
     }
-    assert_true(packed_runs > 0);
+
+    convtune_context_destroy(context);
+}
+
+static void a_packed_filter_is_used_and_a_moved_copy_is_not(void **state)
+{
+    (void)state;
+    convtune_context *context = test_context((convtune_context_options){0});
+    convtune_problem *problem = test_problem("conv n=1 c=32 in=8x8 k=32 filter=3");
+    convtune_plan *plan =
+        plan_of(context, problem, (convtune_plan_options){.algorithm = "cpu.igemm.shared"});
+    const convtune_plan_info *info = convtune_plan_describe(plan);
+    test_tensors *tensors = test_tensors_create(context, problem);
+    convtune_run_args *args = test_tensors_args(tensors, info->workspace_bytes);
+    char *packed = malloc(info->packed_b_bytes + 64);
+    assert_ok(convtune_pack(plan, args->b, packed, NULL));
+
+    convtune_run_args without_filter = *args;
+    void *zeros = calloc(1, convtune_problem_describe(problem)->b->bytes);
+    without_filter.b = zeros;
+    without_filter.packed_b = packed;
+    assert_ok(convtune_run(plan, &without_filter));
+    test_tensors_assert_right(tensors);
+
+    args->packed_b = memmove(packed + 64, packed, info->packed_b_bytes);
+    assert_ok(convtune_run(plan, args));
+    test_tensors_assert_right(tensors);
+    free(zeros);
+    free(packed);
+    test_tensors_destroy(tensors);
+    convtune_plan_destroy(plan);
+    convtune_problem_destroy(problem);
     convtune_context_destroy(context);
 }
 
@@ -125,6 +156,9 @@ static void bad_arguments_are_named(void **state)
         assert_int_equal(convtune_run(plan, &bad[i]), CONVTUNE_INVALID);
         assert_contains(convtune_last_error(), messages[i]);
     }
+    double error = 0;
+    data[0] = INFINITY;
+    assert_int_equal(convtune_compare(problem, &good, NULL, &error), CONVTUNE_UNSUPPORTED);
     convtune_plan_destroy(plan);
     convtune_problem_destroy(problem);
     convtune_context_destroy(context);
@@ -136,10 +170,9 @@ static void bad_arguments_are_named(void **state)
 static void the_environment_gives_defaults_and_a_bad_value_is_named(void **state)
 {
     (void)state;
-    static const char *const variables[] = {"CONVTUNE_WORKSPACE",    "CONVTUNE_SCRATCH_LIMIT",
-                                            "CONVTUNE_MODE",         "CONVTUNE_DETERMINISTIC",
-                                            "CONVTUNE_ISA",          "CONVTUNE_LOG",
-                                            "CONVTUNE_TUNING_BUDGET"};
+    static const char *const variables[] = {"CONVTUNE_WORKSPACE", "CONVTUNE_SCRATCH_LIMIT",
+                                            "CONVTUNE_MODE",      "CONVTUNE_DETERMINISTIC",
+                                            "CONVTUNE_ISA",       "CONVTUNE_TUNING_BUDGET"};
     convtune_context *context = NULL;
     for (int i = 0; i < CT_COUNT(variables); i++) {
         setenv(variables[i], "plenty", 1);
@@ -174,7 +207,8 @@ static void a_problem_too_big_for_the_machine_gets_a_message(void **state)
     (void)state;
     convtune_context *context = test_context((convtune_context_options){0});
     convtune_problem *problem = test_problem("gemm m=10000000 n=10000000 k=10000000");
-    convtune_plan *plan = plan_of(context, problem, (convtune_plan_options){0});
+    convtune_plan *plan = plan_of(
+        context, problem, (convtune_plan_options){.scratch_limit = CONVTUNE_SET(INT64_MAX)});
     assert_int_equal(convtune_plan_describe(plan)->source, CONVTUNE_FALLBACK);
     assert_contains(convtune_plan_describe(plan)->reason,
                     "out of memory: cannot allocate 363.8 TiB");
@@ -189,6 +223,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_problems_are_right_however_they_are_planned),
+        cmocka_unit_test(a_packed_filter_is_used_and_a_moved_copy_is_not),
         cmocka_unit_test(deterministic_plans_give_the_same_bits_at_any_thread_count),
         cmocka_unit_test(empty_tensors_need_no_pointers_and_an_empty_sum_is_zero),
         cmocka_unit_test(bad_arguments_are_named),

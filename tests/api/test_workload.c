@@ -82,6 +82,21 @@ static void options_apply_where_a_line_is_silent(void **state)
     convtune_workload_destroy(workload);
 }
 
+static void a_new_batch_moves_the_images_of_a_view_apart(void **state)
+{
+    (void)state;
+    convtune_workload *workload = empty_workload(
+        (convtune_workload_options){.pass = "dgrad", .batches = (int64_t[]){4}, .batch_count = 1});
+    assert_ok(convtune_workload_add(workload, CONV " x_strides=0x1x8"));
+    assert_contains(line_at(workload, 0), "n=4 ");
+    assert_contains(line_at(workload, 0), "x_strides=34x1x8");
+    assert_int_equal(
+        convtune_workload_add(workload, "conv n=2 c=2 in=5 k=2 filter=3 x_strides=1x10x2"),
+        CONVTUNE_INVALID);
+    assert_contains(convtune_last_error(), "x_strides interleave the images");
+    convtune_workload_destroy(workload);
+}
+
 static void bad_input_adds_nothing_and_names_its_place(void **state)
 {
     (void)state;
@@ -113,6 +128,7 @@ int main(void)
         cmocka_unit_test(every_built_in_workload_parses),
         cmocka_unit_test(line_endings_and_encodings_do_not_matter),
         cmocka_unit_test(options_apply_where_a_line_is_silent),
+        cmocka_unit_test(a_new_batch_moves_the_images_of_a_view_apart),
         cmocka_unit_test(bad_input_adds_nothing_and_names_its_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

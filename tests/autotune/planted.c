@@ -42,6 +42,8 @@ static convtune_status prepare_safe(ct_kernel *kernel, ct_error *error)
 static convtune_status run_safe(const ct_kernel *kernel, const ct_call *call, ct_error *error)
 {
     clock_seconds += 1e-6 * SAFE_MICROSECONDS * (double)images(kernel);
+    if (call->stream)
+        return ct_fail(error, CONVTUNE_EXECUTION_FAILED, "no such stream");
     return real_safe->run(kernel, call, error);
 }
 
@@ -81,6 +83,8 @@ static convtune_status run_planted(const ct_kernel *kernel, const ct_call *call,
     clock_seconds += 1e-6 * (self->microseconds * (double)images(kernel) + 0.1);
     if (self->sleep_milliseconds)
         usleep(1000 * self->sleep_milliseconds);
+    while (self->never_ends)
+        CT_TRY(ct_stop_check(call->stop, error));
     if (self->failure) {
         if (!self->fails_cleanly)
             *(float *)call->out = 1e30F;

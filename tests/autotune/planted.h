@@ -28,6 +28,7 @@ typedef struct planted {
     convtune_status failure; /* what a run returns, after scribbling unless `fails_cleanly` */
     bool fails_cleanly;
     int sleep_milliseconds; /* of real time */
+    bool never_ends;
     atomic_int runs, listings;
 } planted;
 

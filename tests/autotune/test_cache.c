@@ -124,6 +124,12 @@ static void a_cache_that_cannot_be_written_warns_once_and_is_kept_in_memory(void
     assert_plans(context, LAYER, DEFAULTS, "cpu.fast", CONVTUNE_MEASURED, NULL);
     assert_plans(context, LAYER, DEFAULTS, "cpu.fast", CONVTUNE_CACHED, NULL);
     assert_plans(context, OTHER_LAYER, DEFAULTS, "cpu.fast", CONVTUNE_MEASURED, NULL);
+    for (int i = 0; i < 400; i++) {
+        char line[64];
+        snprintf(line, sizeof line, "gemm m=%d n=1 k=1", 1 + i % 200);
+        assert_plans(context, line, DEFAULTS, "cpu.fast",
+                     i < 200 ? CONVTUNE_MEASURED : CONVTUNE_CACHED, NULL);
+    }
     assert_int_equal(warnings, 1);
     convtune_context_destroy(context);
 }
@@ -200,7 +206,8 @@ static void an_export_merges_into_another_cache_where_a_failure_outranks(void **
     assert_ok(convtune_cache_import(target, file.text, &counts));
     assert_true(counts.done == 2 && counts.skipped == 0);
     assert_plans(target, LAYER, DEFAULTS, "cpu.fast", CONVTUNE_CACHED, NULL);
-    assert_plans(target, OTHER_LAYER, DEFAULTS, "cpu.safe", CONVTUNE_CACHED, NULL);
+    assert_plans(target, OTHER_LAYER, DEFAULTS, "cpu.safe", CONVTUNE_CACHED,
+                 "cpu.fast: crashed badly");
 
     /* The same after a trip through Windows, behind a record that was cut short. */
     char text[2048], travelled[4096] = "convtune-cache 1\r\ndevice cp\r\n\r\n";

@@ -43,11 +43,12 @@ static void tensors_that_do_not_fit_are_measured_at_a_smaller_batch(void **state
 {
     (void)state;
     planted algorithms[] = {{"cpu.boastful", 30, 1, .version = 1},
-                            {"cpu.modest", 10, 500, .version = 1}};
-    convtune_context *context = planted_context(algorithms, 2, fresh);
+                            {"cpu.modest", 10, 500, .version = 1},
+                            {"cpu.unverifiable", 1, 0.001, .workspace = LARGE_TENSOR_BYTES}};
+    convtune_context *context = planted_context(algorithms, 3, fresh);
     assert_plans(context, LARGE, WITH(.scratch_limit = CONVTUNE_SET(LARGE_TENSOR_BYTES)),
                  "cpu.modest", CONVTUNE_NEARBY, "measured with a batch of 2");
-    assert_plans(context, LARGE, DEFAULTS, "cpu.modest", CONVTUNE_MEASURED, NULL);
+    assert_plans(context, LARGE, DEFAULTS, "cpu.unverifiable", CONVTUNE_MEASURED, NULL);
     convtune_context_destroy(context);
 }
 
@@ -165,6 +166,20 @@ static void a_failure_at_run_time_is_replaced_and_remembered(void **state)
     }
 }
 
+static void a_call_that_fails_every_algorithm_is_held_against_none(void **state)
+{
+    (void)state;
+    planted fast = {"cpu.fast", 1, .version = 1};
+    fixture with = set_up(&fast, 1, fresh);
+    convtune_plan *plan = plan_line(with.context, LAYER, DEFAULTS);
+    fast.failure = CONVTUNE_EXECUTION_FAILED;
+    with.args->stream = &fast;
+    assert_int_equal(convtune_run(plan, with.args), CONVTUNE_EXECUTION_FAILED);
+    assert_string_equal(convtune_plan_describe(plan)->algorithm, "cpu.fast");
+    assert_plans(with.context, LAYER, DEFAULTS, "cpu.fast", CONVTUNE_CACHED, NULL);
+    tear_down(with, plan);
+}
+
 static void with_a_beta_only_an_untouched_output_fails_over(void **state)
 {
     (void)state;
@@ -206,8 +221,10 @@ static void a_failure_while_measuring_is_remembered(void **state)
     planted algorithms[] = {{"cpu.broken", 1, .failure = CONVTUNE_EXECUTION_FAILED},
                             {"cpu.unwilling", 1, .failure = CONVTUNE_UNSUPPORTED}};
     convtune_context *context = planted_context(algorithms, 2, fresh);
-    assert_plans(context, LAYER, DEFAULTS, "cpu.safe", CONVTUNE_MEASURED, NULL);
-    assert_plans(context, LAYER, DEFAULTS, "cpu.safe", CONVTUNE_CACHED, NULL);
+    assert_plans(context, LAYER, DEFAULTS, "cpu.safe", CONVTUNE_MEASURED,
+                 "cpu.broken: planted failure");
+    assert_plans(context, LAYER, DEFAULTS, "cpu.safe", CONVTUNE_CACHED,
+                 "no tuned algorithm is left");
     assert_true(algorithms[0].runs == 1 && algorithms[1].runs == 1);
     convtune_context_destroy(context);
 }
@@ -250,6 +267,7 @@ int main(void)
         cmocka_unit_test(lent_inputs_are_never_written_and_verify_candidates),
         cmocka_unit_test(the_callers_allocator_is_used),
         cmocka_unit_test(a_failure_at_run_time_is_replaced_and_remembered),
+        cmocka_unit_test(a_call_that_fails_every_algorithm_is_held_against_none),
         cmocka_unit_test(with_a_beta_only_an_untouched_output_fails_over),
         cmocka_unit_test(a_lost_device_and_a_deterministic_plan_never_fail_over),
         cmocka_unit_test(a_failure_while_measuring_is_remembered),

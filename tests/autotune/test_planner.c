@@ -137,6 +137,8 @@ static void a_new_shape_borrows_from_the_nearest(void **state)
     algorithms[1].microseconds = 5;
     assert_plans(context, "conv n=32 c=4 in=6x6 k=4 filter=3", DEFAULTS, "cpu.large",
                  CONVTUNE_MEASURED, NULL);
+    assert_plans(context, "conv n=3 c=4 in=6x6 k=4 filter=3", WITH(.only = "cpu.safe"), "cpu.safe",
+                 CONVTUNE_MEASURED, NULL);
     assert_plans(context, "conv n=3 c=4 in=7x6 k=4 filter=3", cached, "cpu.small", CONVTUNE_NEARBY,
                  "from conv n=2 c=4");
     assert_plans(context, "conv n=20 c=4 in=6x6 k=4 filter=3", cached, "cpu.large", CONVTUNE_NEARBY,
@@ -262,6 +264,33 @@ static void time_limits_end_measuring_and_a_later_call_resumes(void **state)
     convtune_context_destroy(context);
 }
 
+static void an_endless_candidate_leaves_time_to_time_the_others(void **state)
+{
+    (void)state;
+    planted algorithms[] = {{"cpu.fast", 10, .version = 1},
+                            {"cpu.endless", 20, .never_ends = true}};
+    convtune_context *context = planted_context(algorithms, 2, fresh);
+    assert_plans(context, LAYER, WITH(.time_limit = CONVTUNE_SET(2)), "cpu.fast", CONVTUNE_MEASURED,
+                 "time limit");
+    assert_plans(context, LAYER, WITH(.mode = CONVTUNE_MODE_CACHED), "cpu.fast", CONVTUNE_CACHED,
+                 "not measured");
+    convtune_context_destroy(context);
+}
+
+static void a_slice_is_found_when_nothing_else_fits_and_by_its_name(void **state)
+{
+    (void)state;
+    planted hungry = {"cpu.hungry", 10, .workspace = 1000};
+    convtune_context *context = planted_context(&hungry, 1, fresh);
+    assert_plans(context, LAYER, DEFAULTS, "cpu.hungry", CONVTUNE_MEASURED, NULL);
+    assert_plans(context, LAYER, WITH(.workspace_limit = CONVTUNE_SET(3000)), "cpu.hungry@n=2",
+                 CONVTUNE_MEASURED, NULL);
+    assert_plans(context, LAYER, WITH(.only = "cpu.hungry@n=2"), "cpu.hungry@n=2", CONVTUNE_CACHED,
+                 NULL);
+    assert_int_equal(test_check(context, "cpu.hungry@n=3", LAYER), 3);
+    convtune_context_destroy(context);
+}
+
 static void a_spent_tuning_budget_borrows_instead(void **state)
 {
     (void)state;
@@ -314,6 +343,8 @@ int main(void)
         cmocka_unit_test(an_experimental_algorithm_needs_a_verified_entry),
         cmocka_unit_test(the_deterministic_choice_ignores_timings_memory_and_threads),
         cmocka_unit_test(time_limits_end_measuring_and_a_later_call_resumes),
+        cmocka_unit_test(an_endless_candidate_leaves_time_to_time_the_others),
+        cmocka_unit_test(a_slice_is_found_when_nothing_else_fits_and_by_its_name),
         cmocka_unit_test(a_spent_tuning_budget_borrows_instead),
         cmocka_unit_test(cancelling_keeps_what_was_timed),
     };

@@ -34,20 +34,19 @@ class Worker(CommandTest):
         return {row["algorithm"]: f"{row['fate']}: {row['reason']}" for row in rows}
 
     def test_each_kind_of_death_is_recorded_and_tuning_goes_on(self) -> None:
-        self.plant("segv abort exit lost")
+        self.plant("segv abort lost")
         output, errors = self.call("tune", GEMM, FORWARD, "--json", "--require-measured")
         self.assertEqual([row["source"] for row in parse_rows(output)], ["measured"] * 2)
-        self.assertEqual(len(set(self.arrivals())), 4)
+        self.assertEqual(len(set(self.arrivals())), 3)
         fates = self.fates()
         for fault, words in [
             ("segv", "Segmentation fault"),
             ("abort", "Aborted"),
-            ("exit", "status 3"),
             ("lost", "a planted sticky error"),
         ]:
             self.assertRegex(errors, f"cpu.planted.{fault} .*{words}")
             self.assertRegex(fates[f"cpu.planted.{fault}"], f"^failed: .*{words}")
-        self.assertEqual(len(self.arrivals()), 4, "a recorded candidate ran again")
+        self.assertEqual(len(self.arrivals()), 3, "a recorded candidate ran again")
 
     def test_a_crash_is_survived_without_a_cache_and_within_only(self) -> None:
         self.plant("segv roomy chatty")
@@ -70,6 +69,13 @@ class Worker(CommandTest):
         self.assertIn("2 workers were lost", first["reason"])
         self.assertEqual(second["source"], "measured")
         self.assertEqual((len(self.arrivals()), self.failures()), (2, 0))
+
+    def test_an_exit_as_when_openmp_gets_no_thread_blames_nobody(self) -> None:
+        self.plant("exit")
+        output, errors = self.call("tune", GEMM, "--json")
+        self.assertIn("status 3", errors)
+        self.assertIn("2 workers were lost", parse_rows(output)[0]["reason"])
+        self.assertEqual(self.failures(), 0)
 
     def test_the_known_good_algorithm_is_never_barred(self) -> None:
         self.plant("broken-safe")
