@@ -1,8 +1,8 @@
 /* Turns tensor cores' sums into output.
  *
  * A lane holds pairs of columns, which would make for narrow stores. So each warp passes its sums
- * through shared memory, in patches of 16 rows by 64 columns of f32, and reads them
- * back as units of 8 columns. Loops over patches stay rolled, which keeps the code small. */
+ * through shared memory, in patches of 16 rows by 64 columns of f32, and reads them back along
+ * the output's contiguous axis. Loops over patches stay rolled, which keeps the code small. */
 #pragma once
 
 #include "kernels/cuda/tensor/digits.cuh"
