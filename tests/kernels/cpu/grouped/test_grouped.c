@@ -219,6 +219,22 @@ static void nan_stays_in_its_group(void **state)
     }
 }
 
+static void the_estimate_prefers_these_where_memory_is_the_limit(void **state)
+{
+    convtune_context **contexts = *state;
+    const convtune_plan_options options = {.size = sizeof options, .mode = CONVTUNE_MODE_ESTIMATE};
+    for (int pass = 0; pass < PASSES; pass++) {
+        convtune_problem *problem =
+            test_problem("conv n=64 c=96 k=96 groups=96 in=200x200 filter=3 stride=2 pad=1 pass=%s",
+                         ct_pass_names[pass]);
+        convtune_plan *plan = NULL;
+        assert_ok(convtune_plan_create(contexts[0], problem, &options, &plan));
+        assert_string_equal(convtune_plan_describe(plan)->algorithm, "cpu.depthwise.streamed");
+        convtune_plan_destroy(plan);
+        convtune_problem_destroy(problem);
+    }
+}
+
 static void declining_names_the_cause(void **state)
 {
     static const char *const cases[][3] = {
@@ -248,6 +264,7 @@ int main(void)
         cmocka_unit_test(threads_do_not_change_the_bits),
         cmocka_unit_test(long_filter_gradients_stay_accurate),
         cmocka_unit_test(nan_stays_in_its_group),
+        cmocka_unit_test(the_estimate_prefers_these_where_memory_is_the_limit),
         cmocka_unit_test(declining_names_the_cause),
     };
     return cmocka_run_group_tests(tests, test_open_each_isa, test_close_each_isa);
