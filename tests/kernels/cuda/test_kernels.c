@@ -91,7 +91,7 @@ static void split_sums(void **state)
     gpu_finish(context);
 }
 
-/* On positive data, one running f32 sum of these lengths misses the bound. */
+/* Long enough for two-level sums, and for the splits that accuracy alone demands. */
 static void long_sums_stay_within_the_bound(void **state)
 {
     (void)state;
