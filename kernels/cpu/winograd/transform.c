@@ -59,7 +59,7 @@ static strip_walk start_walk(const ct_winograd_transforms *transforms,
     const int64_t columns = CT_WINOGRAD_CELLS / (axis[DEPTH].points * axis[HEIGHT].points);
     const int64_t lines = ct_ceil_div(block->lanes, CT_WINOGRAD_LANES);
     int64_t width = walk.box.lane_stride == 1 ? CT_WINOGRAD_PANEL / CT_WINOGRAD_LANES : 1;
-    while (lines % width != 0 || width * walk.length[WIDTH] > columns)
+    while (width > 1 && (lines % width != 0 || width * walk.length[WIDTH] > columns))
         width--;
     walk.cell = width * CT_WINOGRAD_LANES;
     walk.longest_run = (columns / width - walk.length[WIDTH]) / walk.advance + 1;
