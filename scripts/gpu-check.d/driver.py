@@ -37,11 +37,7 @@ class Gpu:
         """Returns 0 if there is no room."""
         address = ctypes.c_uint64()
         arguments = ctypes.byref(address), ctypes.c_size_t(size)
-        return (
-            0
-            if self.call("cuMemAlloc_v2", *arguments, allowed=OUT_OF_MEMORY)
-            else address.value
-        )
+        return 0 if self.call("cuMemAlloc_v2", *arguments, allowed=OUT_OF_MEMORY) else address.value
 
     def free(self, address: int) -> None:
         self.call("cuMemFree_v2", ctypes.c_uint64(address))

@@ -12,9 +12,7 @@ SMALL = "conv n=1 c=1 in=28x28 k=32 filter=3x3 pad=1"
 LARGE = "conv n=1 c=256 in=1024x1024 k=256 filter=3x3 pad=1 pass=fwd"  # a GiB for each tensor
 
 
-def convtune(
-    command: str, *arguments: str, released: int
-) -> "subprocess.CompletedProcess[str]":
+def convtune(command: str, *arguments: str, released: int) -> "subprocess.CompletedProcess[str]":
     environment = dict(os.environ)
     if os.environ["EMULATED"] == "1":
         # Each process has an emulated GPU of its own, so tell it what it would find.
@@ -22,18 +20,12 @@ def convtune(
         if released == 0:
             environment["CONVTUNE_EMULATOR_FAIL"] = "cuDevicePrimaryCtxRetain=2"
     line = ["convtune", command, "--device", os.environ["DEVICE"], "--json", *arguments]
-    return subprocess.run(
-        line, env=environment, capture_output=True, text=True, check=False
-    )
+    return subprocess.run(line, env=environment, capture_output=True, text=True, check=False)
 
 
-def require(
-    condition: object, complaint: str, run: "subprocess.CompletedProcess[str]"
-) -> None:
+def require(condition: object, complaint: str, run: "subprocess.CompletedProcess[str]") -> None:
     if not condition:
-        sys.exit(
-            f"{complaint}; it exited with {run.returncode}:\n{run.stdout}{run.stderr}"
-        )
+        sys.exit(f"{complaint}; it exited with {run.returncode}:\n{run.stdout}{run.stderr}")
 
 
 def main() -> None:
@@ -44,9 +36,7 @@ def main() -> None:
 
     released = 0
     while (run := convtune("tune", SMALL, LARGE, released=released)).returncode != 0:
-        require(
-            run.returncode == 1 and "busy" in run.stderr, "tune did not say 'busy'", run
-        )
+        require(run.returncode == 1 and "busy" in run.stderr, "tune did not say 'busy'", run)
         require(held, "tune never started", run)
         if released == 0:
             print(f"With nothing left: {run.stderr.strip()}")
@@ -56,16 +46,10 @@ def main() -> None:
     print(f"With {released >> 20} MiB left:")
     rows = [json.loads(line) for line in run.stdout.splitlines()]
     for row in rows:
-        print(
-            f"  {row['problem']}: {row['algorithm']}, {row['source']}: {row['reason']}"
-        )
+        print(f"  {row['problem']}: {row['algorithm']}, {row['source']}: {row['reason']}")
     require(len(rows) == 4, "tune left out a row", run)
-    require(
-        rows[-1]["algorithm"] == "cuda.safe", "the large problem did not fall back", run
-    )
-    require(
-        "memory" in (rows[-1]["reason"] or ""), "the fallback does not name memory", run
-    )
+    require(rows[-1]["algorithm"] == "cuda.safe", "the large problem did not fall back", run)
+    require("memory" in (rows[-1]["reason"] or ""), "the fallback does not name memory", run)
 
     # The start just made may have had nothing to spare, and a check needs its tensors.
     gpu.free(held.pop())
