@@ -76,7 +76,7 @@ def report_speed(workload: str) -> bool:
         our_total = sum(count * ours["seconds"] for _, count, ours, _ in compared)
         their_total = sum(count * theirs["seconds"] for _, count, _, theirs in compared)
         print(
-            f"  weighted by count: ours {our_total * 1e3:.3f} ms, theirs {their_total * 1e3:.3f} ms, "
+            f"  count-weighted: ours {our_total * 1e3:.3f} ms, theirs {their_total * 1e3:.3f} ms, "
             f"so {their_total / our_total:.2f} times their speed. Our weakest rows:"
         )
     for ratio, _, ours, theirs in sorted(compared, key=lambda each: float(each[0]))[:5]:
