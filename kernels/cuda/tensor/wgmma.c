@@ -100,6 +100,9 @@ static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
         return ct_decline(why, "needs sm_90");
     if (ct_dtype_bytes(problem->x.dtype) != 2)
         return ct_decline(why, "needs f16 or bf16");
+    const ct_cuda_driver *driver = ct_cuda(device)->driver;
+    if (!driver->cuTensorMapEncodeTiled || !driver->cuTensorMapEncodeIm2col)
+        return ct_decline(why, "the driver cannot encode tensor maps");
     return ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_wgmma, why) &&
            ct_tensor_applies(&family, problem, why);
 }

@@ -1,6 +1,9 @@
 /* Where the tensor-core families apply, and what they decline. */
 #include "tests/kernels/cuda/tensor/harness.h"
 
+#include "api/api.h"
+#include "kernels/cuda/internal.h"
+
 #include <string.h>
 
 enum { H100_SMS = 132 };
@@ -96,6 +99,22 @@ static void what_is_declined_has_a_reason(void **state)
     }
 }
 
+/* A device opens even if its driver lacks these functions. */
+static void wgmma_declines_a_driver_without_tensor_maps(void **state)
+{
+    (void)state;
+    convtune_context *context = tensor_context(90, 4);
+    ((ct_cuda_whole_device *)context->tuner.device)->driver.cuTensorMapEncodeIm2col = NULL;
+    convtune_problem *problem = test_problem("conv n=1 c=8 in=9 k=8 filter=3 dtype=f16");
+    convtune_plan *plan = tensor_candidates(context, problem, "cuda.*");
+    assert_int_equal(first_of(plan, "cuda.wgmma")->fate, CONVTUNE_NOT_APPLICABLE);
+    assert_contains(first_of(plan, "cuda.wgmma")->reason, "tensor maps");
+    assert_applies(context, problem, "cuda.mma");
+    convtune_plan_destroy(plan);
+    convtune_problem_destroy(problem);
+    gpu_finish(context);
+}
+
 static void long_sums_must_be_split_and_names_must_be_exact(void **state)
 {
     (void)state;
@@ -161,6 +180,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_families_apply_to_every_dense_built_in_layer),
         cmocka_unit_test(what_is_declined_has_a_reason),
+        cmocka_unit_test(wgmma_declines_a_driver_without_tensor_maps),
         cmocka_unit_test(long_sums_must_be_split_and_names_must_be_exact),
         cmocka_unit_test(a_strided_gradient_loads_no_inserted_zeros),
         cmocka_unit_test(a_packed_filter_replaces_the_callers),

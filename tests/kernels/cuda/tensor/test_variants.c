@@ -120,6 +120,7 @@ static void every_geometry_is_right(void **state)
         "conv n=2 c=16 in=6x5 k=24 filter=3x2 w_strides=1x24x768x384",
         "conv n=2 c=8 in=6x5 k=8 filter=2x2 x_strides=400x1x64x8 y_strides=512x1x96x16",
         "conv n=2 c=8 in=6x5 k=8 filter=2x2 align=2",
+        "conv n=2 c=8 in=6x5 k=8 filter=2x2 align=4 bias=1",
         "gemm m=35 n=1 k=67 trans=nt",
         "gemm m=1 n=35 k=9 trans=nn",
         "gemm m=16 n=24 k=77 trans=tn",
