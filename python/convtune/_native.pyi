@@ -1,0 +1,39 @@
+"""The C extension. A device is a GPU's index, or -1 for the CPU; Settings makes requests."""
+
+from collections.abc import Callable
+from typing import Any
+
+def run(
+    device: int,
+    request: str,
+    a: int,
+    b: int,
+    out: int,
+    bias: int,
+    stream: int,
+    allocate: Callable[[int], tuple[int, object] | None],
+    /,
+) -> None:
+    """Finds or makes the request's plan, and runs it on these addresses without the GIL.
+
+    `allocate` gives an address and the object that owns it, or None if it is out of memory.
+    """
+
+def plan_workspace(request: str, /) -> int:
+    """Plans the request on the CPU, and returns the bytes of workspace that it needs."""
+
+def open_device(device: int, /) -> None:
+    """Raises DeviceUnavailableError, with the cause, if the device cannot be used."""
+
+def reset() -> None: ...
+def canonical_line(line: str, /) -> str: ...
+def parse_size(text: str, /) -> int: ...
+def totals() -> tuple[int, int, int, int]:
+    """Calls, fallbacks, plans measured and plans held."""
+
+def list_sites() -> list[tuple[str, int, int, str, str, str, float, int]]:
+    """Each plan's line, device, calls, algorithm, source, reason, seconds and workspace."""
+
+def version() -> str: ...
+def xla_handlers() -> tuple[Any, Any]:
+    """Capsules of the handlers for the CPU and for CUDA."""

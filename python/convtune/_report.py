@@ -1,0 +1,88 @@
+"""What this process has run."""
+
+from typing import NamedTuple, TypedDict
+
+from . import _warnings
+
+
+class Stats(TypedDict):
+    calls: int
+    """Passes that convtune ran."""
+    delegated: int
+    """Calls handed back to the framework."""
+    fallbacks: int
+    """Those of `calls` that could not use the tuned algorithm."""
+    measured: int
+    """Plans for which this process timed candidates."""
+    plans: int
+    """Plans held in memory."""
+
+
+class Row(NamedTuple):
+    """One problem in one pass. The fields are those of `convtune tune --json`."""
+
+    problem: str
+    device: str
+    calls: int
+    algorithm: str
+    source: str
+    reason: str | None
+    seconds: float | None
+    workspace: int
+
+
+def stats() -> Stats:
+    """Counts since the process started, or since `reset`."""
+    from . import _native
+
+    calls, fallbacks, measured, plans = _native.totals()
+    delegated = _warnings.delegations.total()
+    return Stats(
+        calls=calls, delegated=delegated, fallbacks=fallbacks, measured=measured, plans=plans
+    )
+
+
+def rows() -> list[Row]:
+    """The plans held in memory, with those that took the most time first."""
+    from . import _native
+
+    found = [
+        Row(
+            problem=line,
+            device="cpu" if device < 0 else f"cuda:{device}",
+            calls=calls,
+            algorithm=algorithm,
+            source=source,
+            reason=reason or None,
+            seconds=seconds if seconds >= 0 else None,
+            workspace=workspace,
+        )
+        for line, device, calls, algorithm, source, reason, seconds, workspace in (
+            _native.list_sites()
+        )
+    ]
+    return sorted(found, key=lambda row: -row.calls * (row.seconds or 0))
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    milliseconds = "-" if row.seconds is None else f"{row.seconds * 1e3:.3f}"
+    problem = f"{row.problem}  # {row.reason}" if row.reason else row.problem
+    mebibytes = f"{row.workspace / 2**20:.1f}"
+    return str(row.calls), milliseconds, mebibytes, row.device, row.algorithm, row.source, problem
+
+
+def report() -> str:
+    """`rows` as a table. Its times are the tuner's, for one call."""
+    heading = ("calls", "ms", "MiB", "device", "algorithm", "source", "problem")
+    table = [heading, *map(_cells, rows())]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(">>><<<<", widths, strict=True))
+    return "\n".join(layout.format(*cells).rstrip() for cells in table)
+
+
+def reset() -> None:
+    """Forgets this process's plans, counts and warnings, and reads the environment again."""
+    from . import _native
+
+    _native.reset()
+    _warnings.forget()

@@ -1,0 +1,30 @@
+"""convtune for PyTorch: `enable` for an unchanged model, and the functional forms."""
+
+# First, so that the library finds PyTorch's OpenMP runtime already loaded and shares it.
+import torch as _torch  # noqa: F401
+
+from ._functional import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    linear,
+)
+from ._listing import list_problems
+from ._override import disable, enable, is_enabled
+
+__all__ = [
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "disable",
+    "enable",
+    "is_enabled",
+    "linear",
+    "list_problems",
+]

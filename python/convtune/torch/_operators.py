@@ -1,0 +1,202 @@
+"""The operators torch.ops.convtune.*, which the functional forms call, and their derivatives.
+
+All three are bilinear, and the derivatives of each are again among the three, to any order.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from . import _convolution, _launch
+from ._launch import Launch, Refusal
+from ._override import delegate
+
+_INPUT, _WEIGHT = 0, 1
+_GEOMETRY = (
+    "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
+    "SymInt[] output_padding, SymInt groups"
+)
+
+_library = torch.library.Library("convtune", "DEF")
+_aten = torch.ops.aten
+
+
+def _define(
+    schema: str,
+    kernel: Callable[..., Tensor],
+    stock: Callable[..., Tensor],
+    derivatives: Callable[..., tuple[Tensor | None, ...]],
+    tangent: Callable[..., Tensor],
+) -> Callable[..., Tensor]:
+    """Registers an operator whose first three arguments are tensors, and returns a caller."""
+    name = _library.define(
+        schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
+    )
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.convtune, name).default
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:3])
+        ctx.save_for_forward(*inputs[:3])
+        ctx.rest = inputs[3:]
+
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = (*ctx.needs_input_grad, False)[:3]
+        found = derivatives(gradient, wanted, *ctx.saved_tensors, *ctx.rest)
+        return *found, *(None for _ in ctx.rest)
+
+    torch.library.register_fake(operator, stock, lib=_library)
+    torch.library.register_autograd(operator, backward, setup_context=save, lib=_library)
+
+    # An operator's own autograd serves torch.compile, but neither torch.func nor forward mode.
+    function: Any = type(
+        f"Convtune{name.title().replace('_', '')}",
+        (torch.autograd.Function,),
+        {
+            "generate_vmap_rule": True,
+            "forward": staticmethod(lambda *arguments: operator(*arguments)),
+            "setup_context": staticmethod(save),
+            "backward": staticmethod(backward),
+            "jvp": staticmethod(lambda ctx, *dots: tangent(dots, *ctx.saved_tensors, *ctx.rest)),
+        },
+    )
+
+    def call(*arguments: Any) -> Tensor:
+        result: Tensor = (operator if torch.compiler.is_compiling() else function.apply)(*arguments)
+        return result
+
+    return call
+
+
+def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
+    result = _convolution.forward(x, w, bias, geometry)
+    if isinstance(result, Refusal):
+        return delegate(result, _aten.convolution.default, x, w, bias, *geometry)
+    return result
+
+
+def _convolution_derivatives(
+    dy: Tensor, wanted: tuple[bool, ...], x: Tensor, w: Tensor, _: Tensor | None, *geometry: Any
+) -> tuple[Tensor | None, ...]:
+    return (
+        gradient(dy, x, w, *geometry, _INPUT) if wanted[0] else None,
+        gradient(dy, x, w, *geometry, _WEIGHT) if wanted[1] else None,
+        _convolution.bias_gradient(dy) if wanted[2] else None,
+    )
+
+
+def _convolution_tangent(
+    dots: tuple[Any, ...], x: Tensor, w: Tensor, _: Tensor | None, *geometry: Any
+) -> Tensor:
+    return convolution(dots[0], w, dots[2], *geometry) + convolution(x, dots[1], None, *geometry)
+
+
+def _stock_gradient(dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Any:
+    *geometry, which = rest
+    wanted = [which == _INPUT, which == _WEIGHT, False]
+    return _aten.convolution_backward.default(dy, x, w, None, *geometry, wanted)[which]
+
+
+def _find_gradient(dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Any:
+    *geometry, which = rest
+    result = _convolution.backward(dy, x, w, geometry, (which == _INPUT, which == _WEIGHT, False))
+    if isinstance(result, Refusal):
+        return delegate(result, _stock_gradient, dy, x, w, *rest)
+    return result[which]
+
+
+def _gradient_derivatives(
+    outer: Tensor, wanted: tuple[bool, ...], dy: Tensor, x: Tensor, w: Tensor, *rest: Any
+) -> tuple[Tensor | None, ...]:
+    """The input's gradient takes only the shape of x, and the weight's only that of w."""
+    *geometry, which = rest
+    x, w = (outer, w) if which == _INPUT else (x, outer)
+    return (
+        convolution(x, w, None, *geometry) if wanted[0] else None,
+        gradient(dy, x, w, *geometry, _INPUT) if wanted[1] and which == _WEIGHT else None,
+        gradient(dy, x, w, *geometry, _WEIGHT) if wanted[2] and which == _INPUT else None,
+    )
+
+
+def _gradient_tangent(
+    dots: tuple[Any, ...], dy: Tensor, x: Tensor, w: Tensor, *rest: Any
+) -> Tensor:
+    moved = (x, dots[2]) if rest[-1] == _INPUT else (dots[1], w)
+    return gradient(dots[0], x, w, *rest) + gradient(dy, *moved, *rest)
+
+
+def _stock_linear(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.nn.functional.linear(x, w, bias)
+
+
+def describe_linear(x: Tensor, w: Tensor, bias: Tensor | None) -> Launch | Refusal:
+    """x @ w.T + bias, for matrices."""
+    if not _launch.are_alike(x, w, bias) or (x.dim(), w.dim()) != (2, 2):
+        return Refusal()
+    (m, k), n = x.shape, w.shape[0]
+    if w.shape[1] != k or (bias is not None and bias.shape != (n,)):
+        return Refusal()
+    x_is_turned, w_is_turned = (
+        each.t().is_contiguous() and not each.is_contiguous() for each in (x, w)
+    )
+    trans = ("t" if x_is_turned else "n") + ("n" if w_is_turned else "t")
+    keys = _launch.type_keys(x, x.is_cuda and _launch.allows_tf32("matmul"))
+    line = _native.canonical_line(
+        f"gemm m={m} n={n} k={k} trans={trans} bias={bias is not None:d} {keys}"
+    )
+    return Launch(
+        line,
+        _launch.request_for(line, x),
+        None if x_is_turned else _launch.strides_to_copy_to(x),
+        None if w_is_turned else _launch.strides_to_copy_to(w),
+        (m, n),
+        _launch.packed_strides((m, n)),
+    )
+
+
+def _multiply(x: Tensor, w: Tensor, bias: Tensor | None) -> Any:
+    launch = _launch.refuse_type_or_device(x) or describe_linear(x, w, bias)
+    if isinstance(launch, Refusal):
+        return delegate(launch, _stock_linear, x, w, bias)
+    return _launch.run(launch, x, w, bias)
+
+
+def _linear_derivatives(
+    dy: Tensor, wanted: tuple[bool, ...], x: Tensor, w: Tensor, _: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    return (
+        linear(dy, w.t(), None) if wanted[0] else None,
+        linear(dy.t(), x.t(), None) if wanted[1] else None,
+        dy.sum(0) if wanted[2] else None,
+    )
+
+
+def _linear_tangent(dots: tuple[Any, ...], x: Tensor, w: Tensor, _: Tensor | None) -> Tensor:
+    return linear(dots[0], w, dots[2]) + linear(x, dots[1], None)
+
+
+convolution = _define(
+    f"convolution(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor",
+    _convolve,
+    lambda *arguments: _aten.convolution.default(*arguments),
+    _convolution_derivatives,
+    _convolution_tangent,
+)
+gradient = _define(
+    f"convolution_gradient(Tensor grad, Tensor input, Tensor weight, {_GEOMETRY}, int which)"
+    " -> Tensor",
+    _find_gradient,
+    _stock_gradient,
+    _gradient_derivatives,
+    _gradient_tangent,
+)
+linear = _define(
+    "linear(Tensor input, Tensor weight, Tensor? bias) -> Tensor",
+    _multiply,
+    _stock_linear,
+    _linear_derivatives,
+    _linear_tangent,
+)

@@ -1,0 +1,220 @@
+/* The module convtune._native. _native.pyi documents its functions. */
+#include "python/native/caller.h"
+#include "python/native/messages.h"
+#include "python/native/planning.h"
+#include "python/native/xla.h"
+
+/* Returns NULL. An exception from a callback, such as KeyboardInterrupt, comes first. */
+static PyObject *raise_failure(convtune_status status)
+{
+    const char *message = ct_failure_message(status);
+    PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule("convtune._errors");
+    if (module)
+        Py_XDECREF(PyObject_CallMethod(module, "raise_failure", "iN", (int)status,
+                                       PyUnicode_DecodeFSDefault(message)));
+    Py_XDECREF(module);
+    return NULL;
+}
+
+static PyObject *finish(ct_python_caller *caller, convtune_status status)
+{
+    ct_python_caller_close(caller);
+    if (status != CONVTUNE_OK)
+        return raise_failure(status);
+    if (PyErr_Occurred() || ct_issue_warnings() < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static int read_request(PyObject *text, void *key)
+{
+    Py_ssize_t length = 0;
+    ((ct_site_key *)key)->request = PyUnicode_AsUTF8AndSize(text, &length);
+    ((ct_site_key *)key)->length = length;
+    return ((ct_site_key *)key)->request != NULL;
+}
+
+static int read_address(PyObject *number, void *address)
+{
+    *(void **)address = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+static convtune_status find_or_plan(ct_site_key key, ct_python_caller *caller,
+                                    const convtune_run_args *tensors, ct_site **site)
+{
+    *site = ct_sites_find(key);
+    if (*site && !ct_site_is_due(*site))
+        return CONVTUNE_OK;
+    PyThreadState *thread = PyEval_SaveThread();
+    ct_site_release(*site);
+    const convtune_status status = ct_plan_site(key, &caller->base, tensors, site);
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+static PyObject *run(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    ct_site_key key;
+    convtune_run_args args = {.size = sizeof args};
+    PyObject *allocator = NULL;
+    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&O&O&O", &key.device, read_request, &key,
+                          read_address, &args.a, read_address, &args.b, read_address, &args.out,
+                          read_address, &args.bias, read_address, &args.stream, &allocator))
+        return NULL;
+    ct_python_caller caller = ct_python_caller_open(allocator);
+    ct_site *site = NULL;
+    convtune_status status = find_or_plan(key, &caller, &args, &site);
+    if (status == CONVTUNE_OK)
+        ct_site_get_workspace(site, &caller.base, &args);
+    if (status == CONVTUNE_OK && !PyErr_Occurred()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        status = ct_site_run(site, &args);
+        PyEval_RestoreThread(thread);
+    }
+    ct_site_release(site);
+    return finish(&caller, status);
+}
+
+static PyObject *plan_workspace(PyObject *module, PyObject *request)
+{
+    (void)module;
+    ct_site_key key = {.device = CT_HOST_DEVICE};
+    if (!read_request(request, &key))
+        return NULL;
+    ct_python_caller caller = ct_python_caller_open(NULL);
+    ct_site *site = NULL;
+    const convtune_status status = find_or_plan(key, &caller, NULL, &site);
+    const int64_t bytes = site ? convtune_plan_describe(site->plan)->workspace_bytes : 0;
+    ct_site_release(site);
+    PyObject *done = finish(&caller, status);
+    if (!done)
+        return NULL;
+    Py_DECREF(done);
+    return PyLong_FromLongLong(bytes);
+}
+
+static PyObject *open_device(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int device = 0;
+    if (!PyArg_ParseTuple(arguments, "i", &device))
+        return NULL;
+    ct_python_caller caller = ct_python_caller_open(NULL);
+    PyThreadState *thread = PyEval_SaveThread();
+    const convtune_status status = ct_open_device(device, &caller.base);
+    PyEval_RestoreThread(thread);
+    return finish(&caller, status);
+}
+
+static PyObject *reset(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    ct_python_caller caller = ct_python_caller_open(NULL);
+    PyThreadState *thread = PyEval_SaveThread();
+    const convtune_status status = ct_forget_plans(&caller.base);
+    PyEval_RestoreThread(thread);
+    return finish(&caller, status);
+}
+
+static PyObject *canonical_line(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *line = NULL;
+    if (!PyArg_ParseTuple(arguments, "s", &line))
+        return NULL;
+    convtune_problem *problem = NULL;
+    const convtune_status status = convtune_problem_from_line(line, &problem);
+    if (status != CONVTUNE_OK)
+        return raise_failure(status);
+    PyObject *canonical = PyUnicode_FromString(convtune_problem_describe(problem)->line);
+    convtune_problem_destroy(problem);
+    return canonical;
+}
+
+static PyObject *parse_size(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *text = NULL;
+    if (!PyArg_ParseTuple(arguments, "s", &text))
+        return NULL;
+    int64_t bytes = 0;
+    const convtune_status status = convtune_parse_size(text, &bytes);
+    return status == CONVTUNE_OK ? PyLong_FromLongLong(bytes) : raise_failure(status);
+}
+
+static PyObject *totals(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    const ct_totals *all = &ct_python_totals;
+    if (ct_issue_warnings() < 0)
+        return NULL;
+    return Py_BuildValue("LLLL", (long long)all->calls, (long long)all->fallbacks,
+                         (long long)all->measured, (long long)all->plans);
+}
+
+static bool append_row(PyObject *rows, const ct_site *site)
+{
+    const convtune_plan_info *info = convtune_plan_describe(site->plan);
+    PyObject *reason = PyUnicode_DecodeFSDefault(info->reason ? info->reason : "");
+    PyObject *row = Py_BuildValue("siLssNdL", ct_site_line(site), site->key.device,
+                                  (long long)site->calls, info->algorithm, info->source_name,
+                                  reason, info->seconds, (long long)info->workspace_bytes);
+    const bool appended = row && PyList_Append(rows, row) == 0;
+    Py_XDECREF(row);
+    return appended;
+}
+
+static PyObject *list_sites(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    ct_site **sites = ct_sites_list();
+    if (!sites)
+        return PyErr_NoMemory();
+    PyObject *rows = PyList_New(0);
+    for (ct_site **site = sites; *site; site++) {
+        if (rows && !append_row(rows, *site))
+            Py_CLEAR(rows);
+        ct_site_release(*site);
+    }
+    free(sites);
+    return rows;
+}
+
+static PyObject *version(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    return PyUnicode_FromString(convtune_version());
+}
+
+static PyObject *xla_handlers(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    return Py_BuildValue("NN", PyCapsule_New((void *)ct_xla_run_on_cpu, NULL, NULL),
+                         PyCapsule_New((void *)ct_xla_run_on_cuda, NULL, NULL));
+}
+
+static PyMethodDef functions[] = {{"run", run, METH_VARARGS, NULL},
+                                  {"plan_workspace", plan_workspace, METH_O, NULL},
+                                  {"open_device", open_device, METH_VARARGS, NULL},
+                                  {"reset", reset, METH_NOARGS, NULL},
+                                  {"canonical_line", canonical_line, METH_VARARGS, NULL},
+                                  {"parse_size", parse_size, METH_VARARGS, NULL},
+                                  {"totals", totals, METH_NOARGS, NULL},
+                                  {"list_sites", list_sites, METH_NOARGS, NULL},
+                                  {"version", version, METH_NOARGS, NULL},
+                                  {"xla_handlers", xla_handlers, METH_NOARGS, NULL},
+                                  {NULL, NULL, 0, NULL}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "convtune._native", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    if (!ct_sites_watch_forks() || !ct_planning_watch_forks())
+        return PyErr_NoMemory();
+    return PyModule_Create(&definition);
+}

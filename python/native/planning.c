@@ -1,0 +1,230 @@
+/* Makes a context for each device and thread count, and plans one problem at a time, since
+ * measurements made side by side would spoil each other. */
+#include "python/native/planning.h"
+
+#include "python/native/messages.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* Each look at Python's signals takes the GIL, which may mean waiting for another thread. */
+enum { POLL_NANOSECONDS = 50000000, SECOND = 1000000000 };
+
+typedef struct open_context {
+    int device, threads;
+    convtune_context *context;
+    struct open_context *next;
+} open_context;
+
+/* Recursive, because a signal handler that runs during planning may itself convolve. */
+static pthread_mutex_t planning_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static open_context *contexts;
+
+static _Thread_local ct_caller *current_caller;
+static _Thread_local int64_t next_poll;
+static _Thread_local const char *own_failure;
+
+/* The thread that held the lock does not exist in the child. */
+static void renew_lock(void)
+{
+    planning_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+}
+
+bool ct_planning_watch_forks(void) { return pthread_atfork(NULL, NULL, renew_lock) == 0; }
+
+static convtune_status fail(convtune_status status, const char *message)
+{
+    own_failure = message;
+    return status;
+}
+
+const char *ct_failure_message(convtune_status status)
+{
+    const char *message = own_failure ? own_failure : convtune_last_error();
+    own_failure = NULL;
+    return status == CONVTUNE_CANCELLED ? "tuning was interrupted" : message;
+}
+
+static int64_t nanoseconds(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+static void *allocate(void *user, int64_t bytes, void *stream)
+{
+    (void)user, (void)stream;
+    return current_caller->allocate(current_caller, bytes);
+}
+
+static void release(void *user, void *memory, void *stream)
+{
+    (void)user, (void)stream;
+    current_caller->release(current_caller, memory);
+}
+
+static bool cancel(void *user)
+{
+    (void)user;
+    if (nanoseconds(CLOCK_MONOTONIC) < next_poll)
+        return false;
+    if (current_caller->is_interrupted(current_caller))
+        return true;
+    next_poll = nanoseconds(CLOCK_MONOTONIC) + POLL_NANOSECONDS;
+    return false;
+}
+
+static void log_message(void *user, convtune_log_level level, const char *message)
+{
+    (void)user;
+    if (level <= CONVTUNE_LOG_WARNING)
+        ct_queue_warning("%s", message);
+    else
+        fprintf(stderr, "convtune: %s\n", message);
+}
+
+static convtune_status wait_for_turn(ct_caller *caller)
+{
+    for (;;) {
+        const int64_t end = nanoseconds(CLOCK_REALTIME) + POLL_NANOSECONDS;
+        const struct timespec deadline = {.tv_sec = end / SECOND, .tv_nsec = end % SECOND};
+        if (pthread_mutex_timedlock(&planning_lock, &deadline) == 0)
+            return CONVTUNE_OK;
+        if (caller->is_interrupted(caller))
+            return CONVTUNE_CANCELLED;
+    }
+}
+
+static convtune_status find_context(int device, int threads, convtune_context **context)
+{
+    for (const open_context *each = contexts; each; each = each->next)
+        if (each->device == device && each->threads == threads) {
+            *context = each->context;
+            return CONVTUNE_OK;
+        }
+    char name[32] = "cpu";
+    convtune_callbacks callbacks = {.size = sizeof callbacks, .log = log_message, .cancel = cancel};
+    if (device != CT_HOST_DEVICE) {
+        snprintf(name, sizeof name, "cuda:%d", device);
+        callbacks.allocate = allocate;
+        callbacks.release = release;
+    }
+    const convtune_context_options options = {
+        .size = sizeof options, .device = name, .threads = threads, .callbacks = &callbacks};
+    open_context *added = malloc(sizeof *added);
+    if (!added)
+        return fail(CONVTUNE_OUT_OF_MEMORY, "out of host memory for a context");
+    const convtune_status status = convtune_context_create(&options, context);
+    if (status != CONVTUNE_OK) {
+        free(added);
+        return status;
+    }
+    *added = (open_context){device, threads, *context, contexts};
+    contexts = added;
+    return CONVTUNE_OK;
+}
+
+static convtune_status read_settings(const char *request, int *threads,
+                                     convtune_plan_options *options)
+{
+    int mode = 0, deterministic = 0, length = 0;
+    int64_t limit = 0;
+    sscanf(request, "%d %d %d %" SCNd64 "|%n", threads, &mode, &deterministic, &limit, &length);
+    if (!length)
+        return fail(CONVTUNE_INVALID, "the request does not start with its settings");
+    options->mode = mode;
+    options->deterministic = deterministic;
+    options->workspace_limit = (convtune_optional_int){limit >= 0, limit};
+    return CONVTUNE_OK;
+}
+
+static convtune_status make_plan(ct_site *site, const convtune_run_args *tensors)
+{
+    convtune_plan_options options = {
+        .size = sizeof options, .lent = tensors, .stream = tensors ? tensors->stream : NULL};
+    int threads = 0;
+    convtune_context *context = NULL;
+    convtune_problem *problem = NULL;
+    convtune_status status = read_settings(site->request, &threads, &options);
+    if (status == CONVTUNE_OK)
+        status = find_context(site->key.device, threads, &context);
+    if (status == CONVTUNE_OK)
+        status = convtune_problem_from_line(ct_site_line(site), &problem);
+    if (status == CONVTUNE_OK)
+        status = convtune_plan_create(context, problem, &options, &site->plan);
+    convtune_problem_destroy(problem);
+    return status;
+}
+
+static convtune_status renew_site(ct_site_key key, const convtune_run_args *tensors, ct_site **site)
+{
+    ct_site *made = ct_site_create(key);
+    const convtune_status status =
+        made ? make_plan(made, tensors)
+             : fail(CONVTUNE_OUT_OF_MEMORY, "out of host memory for a plan");
+    if (status == CONVTUNE_OK) {
+        ct_python_totals.measured +=
+            convtune_plan_describe(made->plan)->source == CONVTUNE_MEASURED;
+        ct_sites_insert(made);
+        ct_site_release(*site);
+        *site = made;
+        return CONVTUNE_OK;
+    }
+    ct_site_release(made);
+    if (*site && status == CONVTUNE_OUT_OF_MEMORY) {
+        own_failure = NULL; /* the provisional plan still runs */
+        return CONVTUNE_OK;
+    }
+    ct_site_release(*site);
+    *site = NULL;
+    return status;
+}
+
+convtune_status ct_plan_site(ct_site_key key, ct_caller *caller, const convtune_run_args *tensors,
+                             ct_site **site)
+{
+    *site = NULL;
+    convtune_status status = wait_for_turn(caller);
+    if (status != CONVTUNE_OK)
+        return status;
+    ct_caller *outer = current_caller;
+    current_caller = caller;
+    *site = ct_sites_find(key);
+    if (!*site || ct_site_is_due(*site))
+        status = renew_site(key, tensors, site);
+    current_caller = outer;
+    pthread_mutex_unlock(&planning_lock);
+    return status;
+}
+
+convtune_status ct_open_device(int device, ct_caller *caller)
+{
+    convtune_context *context = NULL;
+    convtune_status status = wait_for_turn(caller);
+    if (status != CONVTUNE_OK)
+        return status;
+    status = find_context(device, 0, &context);
+    pthread_mutex_unlock(&planning_lock);
+    return status;
+}
+
+convtune_status ct_forget_plans(ct_caller *caller)
+{
+    const convtune_status status = wait_for_turn(caller);
+    if (status != CONVTUNE_OK)
+        return status;
+    ct_sites_clear();
+    while (contexts) {
+        open_context *first = contexts;
+        contexts = first->next;
+        convtune_context_destroy(first->context);
+        free(first);
+    }
+    pthread_mutex_unlock(&planning_lock);
+    return CONVTUNE_OK;
+}

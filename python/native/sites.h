@@ -1,0 +1,74 @@
+/* The bounded table of plans that PyTorch's and XLA's calls share. Nothing here needs the GIL.
+ *
+ * A request is text, so that it can be a dictionary's key and an attribute in a compiled program:
+ * "THREADS MODE DETERMINISTIC WORKSPACE_LIMIT|LINE", with 0 or a limit of -1 for a default. */
+#ifndef CT_PYTHON_SITES_H
+#define CT_PYTHON_SITES_H
+
+#include "convtune.h"
+
+#include <stdatomic.h>
+
+/* A device is this, or a GPU's index. */
+enum { CT_HOST_DEVICE = -1 };
+
+typedef struct ct_site_key {
+    int device;
+    const char *request; /* need not end in a NUL */
+    size_t length;
+} ct_site_key;
+
+/* What the framework behind one call offers. */
+typedef struct ct_caller {
+    void *(*allocate)(struct ct_caller *self, int64_t bytes); /* NULL if out of memory */
+    void (*release)(struct ct_caller *self, void *memory);
+    bool (*is_interrupted)(struct ct_caller *self);
+} ct_caller;
+
+/* One request's plan. Planning again makes a new site, so that calls under way keep the old. */
+typedef struct ct_site {
+    convtune_plan *plan;
+    int retry_interval;            /* calls between attempts at better than a provisional plan */
+    _Atomic int64_t calls;         /* carried over from the sites that this one replaced */
+    _Atomic int64_t retry_at;      /* the value of `calls` at which to plan again */
+    _Atomic int64_t workspace_cap; /* what the allocator could last spare */
+    _Atomic int64_t uncap_at;      /* the value of `calls` at which to ask for all of it again */
+    atomic_int references;
+    struct ct_site *next_in_bucket, *newer, *older;
+    uint64_t hash;
+    ct_site_key key;
+    char request[];
+} ct_site;
+
+typedef struct ct_totals {
+    _Atomic int64_t calls, fallbacks, measured, plans;
+} ct_totals;
+
+extern ct_totals ct_python_totals;
+
+/* A site without a plan yet. NULL if out of memory. */
+ct_site *ct_site_create(ct_site_key key);
+void ct_site_release(ct_site *site);
+const char *ct_site_line(const ct_site *site);
+
+/* Whether the plan is provisional, and has served long enough to try for a better one. */
+bool ct_site_is_due(const ct_site *site);
+
+/* Fills in the workspace: as much of what the plan asks for as the caller can spare. */
+void ct_site_get_workspace(ct_site *site, ct_caller *caller, convtune_run_args *args);
+convtune_status ct_site_run(ct_site *site, const convtune_run_args *args);
+
+/* A new reference, or NULL. */
+ct_site *ct_sites_find(ct_site_key key);
+
+/* Takes the place of the site with the same key, or when full, of the least recently used. */
+void ct_sites_insert(ct_site *site);
+
+/* New references in a new array that ends with NULL, oldest first. NULL if out of memory. */
+ct_site **ct_sites_list(void);
+void ct_sites_clear(void);
+
+/* Call once. False if out of memory. */
+bool ct_sites_watch_forks(void);
+
+#endif

@@ -1,0 +1,71 @@
+"""The examples, beside the same training without convtune."""
+
+import importlib.util
+import json
+import sys
+
+import numpy as np
+import torch
+from support import DEVICE, ROOT, only_in_full, run
+
+import convtune
+import convtune.jax
+import convtune.torch
+
+STEPS = 30
+UNET = ROOT / "examples/torch_unet_ddp.py"
+
+
+def load(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[path.stem])
+    return sys.modules[path.stem]
+
+
+def assert_follows(losses, stock):
+    np.testing.assert_allclose(losses, stock, rtol=1e-3 if DEVICE == "cpu" else 5e-2)
+    assert losses[-1] < losses[0] / 2
+
+
+def test_flax_cnn_follows_the_stock_curve(monkeypatch, capsys):
+    example = load(ROOT / "examples/flax_cnn.py")
+    stock = example.train(STEPS)
+    monkeypatch.setattr(sys, "argv", ["flax_cnn.py", f"--steps={STEPS}"])
+    try:
+        example.main()
+    finally:
+        convtune.jax.disable()
+    result = json.loads(capsys.readouterr().out)
+    assert_follows(result["losses"], stock)
+    assert (result["stats"]["calls"], result["stats"]["delegated"]) == (5 * STEPS, 0)
+
+
+def train_ranks(**variables):
+    launch = ["torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    arguments = [UNET, f"--steps={STEPS}", f"--device={DEVICE}"]
+    variables |= {"OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo"}
+    lines = run(sys.executable, "-m", *launch, *arguments, **variables).splitlines()
+    return sorted(map(json.loads, lines), key=lambda result: result["rank"])
+
+
+def test_unet_records_tunes_elsewhere_and_trains_without_measuring(tmp_path, monkeypatch):
+    example, record = load(UNET), tmp_path / "job.txt"
+    monkeypatch.setenv("CONVTUNE_RECORD", str(record))
+    with convtune.torch.enable(mode="estimate"):
+        example.train(example.UNet().to(DEVICE), 1, torch.device(DEVICE), 0)
+    monkeypatch.delenv("CONVTUNE_RECORD")
+    run(sys.executable, "-m", "convtune", "tune", "--device", DEVICE, "--threads", 1, record)
+
+    ranks = train_ranks()
+    for ours, stock in zip(ranks, train_ranks(CONVTUNE_DISABLE=1), strict=True):
+        assert_follows(ours["losses"], stock["losses"])
+        counts = {"calls": 11 * STEPS, "delegated": 0, "fallbacks": 0, "measured": 0, "plans": 11}
+        assert (ours["stats"], stock["stats"]["calls"]) == (counts, 0)
+    assert len(ranks) == 2
+
+
+@only_in_full
+def test_ranks_share_the_measuring():
+    assert sum(rank["stats"]["measured"] for rank in train_ranks()) == 11
