@@ -1,0 +1,315 @@
+/* Small groups and few-channel layers on tensor cores, in all passes.
+ *
+ *     a staged pixel:   | bundle 0 | bundle 1 | ... | 16 spare bytes |       a block's slab
+ *     a warp's job:     64 staged pixels x 16 to 48 columns of one bundle    sums in registers
+ *
+ * A bundle is as few groups as fill whole fragments; its filter is block-diagonal. A few-channel
+ * layer is one bundle whose staged pixel holds a whole filter row. The tile is staged once, and
+ * every tap reads it at another offset. A job's pixels are neighbours in shared memory, halo
+ * included, and a pixel is an odd number of chunks, so ldmatrix has no bank conflicts. Weights come
+ * through the L1 cache, packed in the order of the registers. */
+#include "kernels/cuda/grouped/bundle.cuh"
+
+namespace ct::sliding {
+
+constexpr int step_bytes = 32, job_fragments = CT_JOB_PIXELS / 16;
+
+CT_DEVICE void stage_slab(const ct_box &box, const Place &tile, int first, int channels)
+{
+    CT_NO_UNROLL
+    for (int chunk = threadIdx.x % CT_LINE_CHUNKS; 8 * chunk < channels; chunk += CT_LINE_CHUNKS) {
+        const int channel = first + 8 * chunk;
+        stage_chunk<uint16_t>(box, tile, chunk, channel, channel < box.channels);
+    }
+}
+
+/* Pixels of a few channels are not aligned, so these go by elements, sixteen in flight. */
+CT_DEVICE void stage_unfolded(const Params &params, const Place &tile)
+{
+    const ct_box &box = params.source;
+    const ct_bundled_params &plan = params.bundled;
+    const uint16_t *const image =
+        static_cast<const uint16_t *>(box.data) + tile.image * box.image_stride;
+    for_each_pixel(
+        box, tile, threadIdx.x, blockDim.x, [&](int byte, uint32_t offset, int x, bool has_row) {
+            const int columns = has_row ? box.size[2] : 0;
+            CT_NO_UNROLL
+            for (int first = 0; first < plan.slab_channels; first += 16) {
+                Vector<uint16_t, 8> chunks[2];
+                CT_UNROLL
+                for (int i = 0; i < 16; i++) {
+                    const auto element = static_cast<int>(offset + plan.unfolded_offset[first + i]);
+                    const bool inside = is_below(x + plan.unfolded_shift[first + i], columns);
+                    chunks[i / 8][i % 8] = inside ? load_input(image + element) : uint16_t{0};
+                }
+                auto *target = reinterpret_cast<uint16_t *>(shared_memory() + byte) + first;
+                store_shared(as_vector<8>(target), chunks[0]);
+                store_shared(as_vector<8>(target) + 1, chunks[1]);
+            }
+        });
+}
+
+CT_DEVICE void stage_source(const Params &params, const Place &tile, int slab)
+{
+    const ct_bundled_params &plan = params.bundled;
+    if (plan.is_unfolded)
+        stage_unfolded(params, tile);
+    else
+        stage_slab(params.source, tile, slab * plan.slab_step, plan.slab_channels);
+}
+
+/* The shared address of the bundle that a job of the slab's columns reads. */
+CT_DEVICE uint32_t bundle_address(const ct_bundled_params &plan, int column_job)
+{
+    return shared_address(shared_memory()) +
+           divide(column_job, plan.bundle_jobs) * size_of(plan.tap_steps) * step_bytes;
+}
+
+struct Job {
+    int first_pixel, column_job, first_column;
+};
+
+using Fragment = Vector<uint32_t, 4>;
+
+template <class T, int fragments>
+CT_DEVICE void multiply_job(const Params &params, const Job &job, const ct_phase &phase,
+                            float (&sums)[job_fragments][8 * fragments])
+{
+    const ct_bundled_params &plan = params.bundled;
+    const int lane = lane_index(), tap_steps = size_of(plan.tap_steps);
+    uint32_t pixels[job_fragments];
+    CT_UNROLL
+    for (int i = 0; i < job_fragments; i++) {
+        const int pixel = min(job.first_pixel + 16 * i + lane % 16, plan.pixels - 1);
+        pixels[i] = bundle_address(plan, job.column_job) + pixel * params.source.pixel_bytes +
+                    lane / 16 * 16;
+    }
+    const int first_step = phase.first_run * tap_steps, end_step = phase.end_run * tap_steps;
+    const Fragment *packed =
+        static_cast<const Fragment *>(plan.packed) +
+        (job.first_column / 16 * plan.steps + first_step * fragments) * 32 + lane;
+
+    /* Weights are fetched a step ahead, so the packed filter ends in a spare step. */
+    Fragment next[fragments];
+    CT_UNROLL
+    for (int j = 0; j < fragments; j++)
+        next[j] = load_input(packed + 32 * j);
+    CT_NO_UNROLL
+    for (int step = first_step; step < end_step; step++) {
+        uint32_t a[job_fragments][4], b[fragments][4], rows[job_fragments];
+        packed += 32 * fragments;
+        CT_UNROLL
+        for (int j = 0; j < fragments; j++) {
+            memcpy(b[j], &next[j], sizeof b[j]);
+            next[j] = load_input(packed + 32 * j);
+        }
+        int run = step;
+        const int within = split_off(run, plan.tap_steps) * step_bytes;
+        CT_UNROLL
+        for (int i = 0; i < job_fragments; i++)
+            rows[i] = pixels[i] + params.runs[run].pixel * params.source.pixel_bytes + within;
+        ldmatrix<false>(a, rows);
+        mma<T>(sums, a, b);
+    }
+}
+
+/* False for a pixel of the halo, or beyond the tile or the target. */
+CT_DEVICE bool place_of_pixel(const Params &params, const Place &tile, const ct_phase &phase,
+                              int pixel, Place &at)
+{
+    const int column = split_off(pixel, params.source.pitch);
+    at = place_in_target(params.target,
+                         {tile.image, tile.depth, tile.row + pixel, tile.column + column}, phase);
+    return column < params.tile_columns && pixel < params.tile_rows && is_inside(params.target, at);
+}
+
+/* The sums that a lane has for the upper or lower pixel of a fragment. */
+template <int count>
+CT_DEVICE void pick_half(float (&values)[count], const float (&sums)[2 * count], int half)
+{
+    CT_UNROLL
+    for (int i = 0; i < count; i++)
+        values[i] = half ? sums[i / 2 * 4 + 2 + i % 2] : sums[i / 2 * 4 + i % 2];
+}
+
+template <class T, int fragments>
+CT_DEVICE void store_job(const Params &params, const Place &tile, const ct_phase &phase,
+                         const Job &job, const float (&sums)[job_fragments][8 * fragments])
+{
+    constexpr int count = 4 * fragments, piece = piece_columns(fragments);
+    const ct_target &target = params.target;
+    const int t = lane_index() % 4, columns = params.bundled.columns;
+    float bias[count] = {};
+    if (target.epilogue.bias) {
+        CT_UNROLL
+        for (int i = 0; i < count; i++)
+            bias[i] = channel_bias(
+                target, min(job.first_column + column_of_sum(fragments, t, i), columns - 1));
+    }
+    CT_UNROLL
+    for (int row = 0; row < 2 * job_fragments; row++) {
+        Place at;
+        if (!place_of_pixel(params, tile, phase, job.first_pixel + 8 * row + lane_index() / 4, at))
+            continue;
+        float values[count];
+        pick_half(values, sums[row / 2], row % 2);
+        T *const out = static_cast<T *>(target.epilogue.out) + pixel_offset(target.stride, at);
+        CT_UNROLL
+        for (int i = 0; i < count; i += piece) {
+            const int column = job.first_column + column_of_sum(fragments, t, i);
+            if (column < columns)
+                store_global(as_vector<piece>(out + column),
+                             finish_directly<T, piece>(target, values + i, bias + i));
+        }
+    }
+}
+
+template <int fragments>
+CT_DEVICE void scatter_job(const Params &params, const Place &tile, const ct_phase &phase,
+                           const Job &job, float (&sums)[job_fragments][8 * fragments])
+{
+    CT_NO_UNROLL
+    for (int row = 0; row < 2 * job_fragments; row++) {
+        float values[4 * fragments];
+        pick_half(values, sums[0], row % 2);
+        if (row % 2) {
+            CT_UNROLL
+            for (int i = 1; i < job_fragments; i++)
+                memcpy(sums[i - 1], sums[i], sizeof sums[i]);
+        }
+        Place first;
+        if (!place_of_pixel(params, tile, phase, job.first_pixel + 8 * row + lane_index() / 4,
+                            first))
+            continue;
+        drain(values, [&](int i, float sum) {
+            const int index = job.first_column + column_of_sum(fragments, lane_index() % 4, i);
+            const Column column = unfold_column(params, index);
+            const Place at = {first.image, first.depth, first.row + column.row_phase,
+                              first.column + column.column_phase};
+            if (index < params.bundled.columns && is_inside(params.target, at))
+                finish_anywhere(params.target, at, column.channel, sum);
+        });
+    }
+}
+
+/* The forward pass and the data gradient. */
+template <class T, int fragments>
+CT_DEVICE void slide_bundles(const Params &params)
+{
+    const ct_bundled_params &plan = params.bundled;
+    const int jobs = size_of(plan.slab_jobs) * size_of(plan.pixel_jobs) * params.phase_count;
+    const int warp = static_cast<int>(warp_index());
+    for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
+        const Place tile = place_of_tile(params, index);
+        stage_source(params, tile, blockIdx.x);
+        await_staging();
+        for (int number = warp; number < jobs; number += warp_count()) {
+            int phase = number;
+            Job job;
+            job.column_job = split_off(phase, plan.slab_jobs);
+            job.first_pixel = split_off(phase, plan.pixel_jobs) * CT_JOB_PIXELS;
+            job.first_column = blockIdx.x * plan.slab_columns + job.column_job * 16 * fragments;
+            if (job.first_column >= plan.columns)
+                continue;
+            float sums[job_fragments][8 * fragments] = {};
+            multiply_job<T, fragments>(params, job, params.phases[phase], sums);
+            if (params.target.is_direct)
+                store_job<T, fragments>(params, tile, params.phases[phase], job, sums);
+            else
+                scatter_job<fragments>(params, tile, params.phases[phase], job, sums);
+        }
+        __syncthreads();
+    }
+}
+
+/* Keeps the sums on the diagonal blocks, and drops those that pair different groups. */
+template <int fragments, int steps>
+CT_DEVICE void store_partials(const Params &params, int first_column, int first_step,
+                              const float (&sums)[fragments][8 * steps])
+{
+    const ct_bundled_params &plan = params.bundled;
+    float *const partials = params.partials + int64_t{blockIdx.y} * params.part_elements;
+    CT_UNROLL
+    for (int row = 0; row < 2 * fragments; row++) {
+        const int column = first_column + 8 * row + lane_index() / 4;
+        const int first = first_of_group(params, column, params.target.group_channels);
+        CT_UNROLL
+        for (int j = 0; j < steps; j++) {
+            int run = first_step + j;
+            if (run >= plan.steps || column >= plan.columns)
+                continue;
+            const int lowest = 16 * split_off(run, plan.tap_steps) + 2 * (lane_index() % 4) - first;
+            const int tap = tap_index(params.filter, params.runs[run]) *
+                            size_of(params.filter.source_channels);
+            CT_UNROLL
+            for (int i = 0; i < 4; i++) {
+                const int channel = lowest + i / 2 * 8 + i % 2;
+                if (is_below(channel, plan.row_channels))
+                    store_global(partials + ((tap + channel) * plan.columns + column),
+                                 sums[row / 2][8 * j + i / 2 * 4 + row % 2 * 2 + i % 2]);
+            }
+        }
+    }
+}
+
+/* The filter gradient. A warp keeps the sums of some columns by some steps, over all of the block's
+ * tiles. dy is staged with the pitch of x, and is zero on the halo. */
+template <class T, int fragments, int steps>
+CT_DEVICE void correlate_bundles(const Params &params)
+{
+    const ct_bundled_params &plan = params.bundled;
+    const int lane = lane_index();
+    int portion = blockIdx.x;
+    const int slab = split_off(portion, params.sets);
+    int step_job = portion * warp_count() + static_cast<int>(warp_index());
+    const int column_job = split_off(step_job, plan.slab_jobs), first_step = step_job * steps;
+    const int pixels = first_step < plan.steps ? plan.pixels : 0;
+
+    float sums[fragments][8 * steps] = {};
+    for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
+        const Place tile = place_of_tile(params, index);
+        stage_slab(params.gradient, tile, slab * plan.slab_columns, plan.slab_columns);
+        stage_source(params, tile, slab);
+        await_staging();
+
+        uint32_t gradients[fragments], sources[steps];
+        CT_UNROLL
+        for (int i = 0; i < fragments; i++)
+            gradients[i] = shared_address(shared_memory()) + params.gradient.shared_offset +
+                           (lane % 8 + lane / 16 * 8) * params.gradient.pixel_bytes +
+                           (column_job * fragments + i) * step_bytes + lane / 8 % 2 * 16;
+        CT_UNROLL
+        for (int j = 0; j < steps; j++) {
+            int run = min(first_step + j, plan.steps - 1);
+            const int within = split_off(run, plan.tap_steps) * step_bytes + lane / 16 * 16;
+            sources[j] = bundle_address(plan, column_job) + within +
+                         (params.runs[run].pixel + lane % 16) * params.source.pixel_bytes;
+        }
+        CT_NO_UNROLL
+        for (int pixel = 0; pixel < pixels; pixel += 16) {
+            uint32_t a[fragments][4], b[steps][4];
+            ldmatrix<true>(a, gradients);
+            ldmatrix<true>(b, sources);
+            mma<T>(sums, a, b);
+            CT_UNROLL
+            for (uint32_t &address : gradients)
+                address += 16 * params.gradient.pixel_bytes;
+            CT_UNROLL
+            for (uint32_t &address : sources)
+                address += 16 * params.source.pixel_bytes;
+        }
+        __syncthreads();
+    }
+    store_partials<fragments, steps>(params, slab * plan.slab_columns + column_job * 16 * fragments,
+                                     first_step, sums);
+}
+
+} // namespace ct::sliding
+
+#define CT_TYPED(T, fragments, steps, threads, blocks, wgrad_threads, wgrad_blocks)                \
+    CT_KERNEL(ct_bundled_slide_##T##_##fragments, ct_sliding_params, threads, blocks,              \
+              ct::sliding::slide_bundles<ct::T, fragments>)                                        \
+    CT_KERNEL(ct_bundled_wgrad_##T##_##fragments, ct_sliding_params, wgrad_threads, wgrad_blocks,  \
+              ct::sliding::correlate_bundles<ct::T, fragments, steps>)
+#define CT_SHAPE(...) CT_TYPED(f16, __VA_ARGS__) CT_TYPED(bf16, __VA_ARGS__)
+CT_BUNDLED_SHAPES(CT_SHAPE)

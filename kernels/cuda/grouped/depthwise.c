@@ -1,0 +1,166 @@
+/* cuda.depthwise: one channel in a group, or in f32 up to 32, without tensor cores. */
+#include "core/names.h"
+#include "kernels/cuda/grouped/plan.h"
+
+#include <stdio.h>
+
+extern const ct_cuda_module ct_cuda_module_depthwise;
+
+enum {
+    PIXEL_BYTES = 16 * CT_LINE_CHUNKS,
+    WHOLE_FILTER_BYTES = 40 << 10, /* a larger filter is staged in bands */
+    BAND_BYTES = 16 << 10,
+    LONGEST_F32_SUM = 1536, /* whose worst rounding error stays within the accuracy bound */
+};
+
+typedef struct strip_shape {
+    int strip, threads, blocks_per_sm;
+} strip_shape;
+
+#define SHAPE(...) {__VA_ARGS__},
+static const strip_shape shapes[] = {CT_DEPTHWISE_SHAPES(SHAPE)};
+
+#define NAMES(strip, ...) CT_TILE_SIZES("strip" #strip "-")
+static const char *const variants[] = {CT_DEPTHWISE_SHAPES(NAMES) NULL};
+
+static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    if (!ct_sliding_applies(problem, why))
+        return false;
+    const int64_t channels = problem->w.size[CT_CHANNEL];
+    const bool is_f32 = ct_problem_a(problem)->dtype == CONVTUNE_F32;
+    if (problem->w.size[CT_GROUP] == 1 || channels != problem->w.size[CT_OUTER] ||
+        (is_f32 ? 32 : 1) % channels)
+        return ct_decline(why, "needs groups of one channel in and out, or in f32 of 2, 4, 8, 16 "
+                               "or 32");
+    const bool is_wgrad = problem->pass == CONVTUNE_WGRAD;
+    if (!is_wgrad && ct_problem_terms(problem) > LONGEST_F32_SUM)
+        return ct_decline(why, "its sums may have %d terms at most", LONGEST_F32_SUM);
+    return (problem->pass == CONVTUNE_DGRAD || ct_require_chunks(&problem->x, "x", why)) &&
+           (problem->pass == CONVTUNE_FWD || ct_require_chunks(&problem->y, "dy", why)) &&
+           ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_depthwise, why);
+}
+
+/* A lane's channels. */
+static int per_word(const ct_sliding_params *params)
+{
+    return params->source.channels / 4 / (int)params->depthwise.image_chunks.divisor;
+}
+
+static int64_t item_bytes(const ct_sliding_params *params)
+{
+    return (int64_t)params->depthwise.longest_run.divisor * CT_SLOT_WORDS * 4 * per_word(params);
+}
+
+/* Taps times a group's channels. */
+static double terms(const ct_sliding_params *params)
+{
+    int taps = 0;
+    for (int i = 0; i < params->run_count; i++)
+        taps += params->runs[i].length;
+    return taps << params->depthwise.group_shift;
+}
+
+/* Counts the instructions of warps, of which an SM issues four in a cycle. */
+static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
+{
+    ct_sliding_params *const params = &plan->params;
+    ct_depthwise_params *const own = &params->depthwise;
+    const int strip = plan->column_unit, channels = per_word(params);
+    own->row_strips = ct_make_divisor(params->tile_columns / strip);
+    own->strips = params->tile_rows * (params->tile_columns / strip);
+    ct_tile_cost cost = {
+        .shared_bytes = ct_lay_out_boxes(plan->axes, plan->is_wgrad, 1, params),
+        .portions = 1,
+        .products = 32.0 * channels * own->strips * strip * terms(params),
+    };
+    const double read = channels == 2 ? 3 : 2, outputs = strip * params->phase_count;
+    double for_strip = (strip * channels + read + 1) * terms(params) +
+                       ((strip - 1) * read + 16) * own->items;
+    double staged = ct_staged_pixels(&params->source), turns = own->strips;
+    if (plan->is_wgrad) {
+        cost.portions = (int)ct_ceil_div(own->items, plan->most_warps);
+        const int items = (int)ct_ceil_div(own->items, cost.portions);
+        own->block_items = ct_make_divisor(items);
+        own->shares = (int)ct_min(ct_ceil_div(warps, items), plan->most_warps / items);
+        cost.warps = items * own->shares;
+        cost.block_parts = own->shares * plan->set_images;
+        cost.most_tiles = 1024;
+        turns = (double)ct_round_up(own->strips, own->shares);
+        for_strip = (for_strip + strip * read * own->items) / cost.portions;
+        staged += ct_staged_pixels(&params->gradient);
+    } else {
+        cost.shared_bytes += ct_min(own->items, 1 << own->band_shift) * item_bytes(params);
+        cost.warps = ct_balance_warps(own->strips, warps);
+        cost.most_tiles = 4;
+        turns = (double)ct_round_up(own->strips, cost.warps);
+        for_strip += 40 * params->phase_count +
+                     outputs * channels * (params->target.is_direct ? 6 : 100);
+    }
+    cost.cycles = (turns * for_strip + 5 * staged + 100 * cost.warps) / 4;
+    cost.bytes = PIXEL_BYTES * (ct_fetched_pixels(&params->source) + own->strips * outputs);
+    return cost;
+}
+
+static void describe_sets(ct_sliding_plan *plan, convtune_dtype dtype)
+{
+    ct_sliding_params *const params = &plan->params;
+    ct_depthwise_params *const own = &params->depthwise;
+    const int64_t chunks = params->source.channels * ct_dtype_bytes(dtype) / 16;
+    while (plan->set_images * chunks % CT_LINE_CHUNKS)
+        plan->set_images *= 2;
+    own->set_images = plan->set_images;
+    own->image_chunks = ct_make_divisor(chunks);
+    params->sets = ct_make_divisor(plan->set_images * chunks / CT_LINE_CHUNKS);
+    params->source.pixel_bytes = params->gradient.pixel_bytes = PIXEL_BYTES;
+}
+
+static void describe_items(ct_sliding_params *params)
+{
+    ct_depthwise_params *const own = &params->depthwise;
+    int64_t longest = 1;
+    for (int i = 0; i < params->run_count; i++)
+        longest = ct_max(longest, params->runs[i].length);
+    own->longest_run = ct_make_divisor(longest);
+    own->group_shift = (int)params->filter.source_channels.shift;
+    own->items = params->run_count << own->group_shift;
+    const bool fits_whole = own->items * item_bytes(params) <= WHOLE_FILTER_BYTES;
+    while (fits_whole ? 1 << own->band_shift < own->items
+                      : item_bytes(params) << (own->band_shift + 1) <= BAND_BYTES)
+        own->band_shift++;
+}
+
+static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+{
+    const ct_problem *const problem = kernel->problem;
+    const strip_shape *const shape = &shapes[kernel->variant_index / CT_TILE_SIZE_COUNT];
+    const convtune_dtype dtype = ct_problem_a(problem)->dtype;
+    ct_sliding_plan *const plan = kernel->state;
+    for (int d = 0; d < CT_SPATIAL; d++)
+        plan->axes[d] = ct_make_axis(
+            problem, d, problem->pass == CONVTUNE_DGRAD ? CT_AXIS_BACKWARD : CT_AXIS_FORWARD);
+    CT_TRY(ct_sliding_begin(kernel, CT_LONGEST_RUN, error));
+    describe_sets(plan, dtype);
+    describe_items(&plan->params);
+    plan->column_unit = shape->strip;
+    plan->most_warps = shape->threads / 32;
+    plan->sm_warps = plan->most_warps * shape->blocks_per_sm;
+    plan->fit = fit;
+    plan->function.module = &ct_cuda_module_depthwise;
+    snprintf(plan->function.name, sizeof plan->function.name, "ct_depthwise_%s_%s_%d",
+             plan->is_wgrad ? "wgrad" : "slide", ct_dtype_names[dtype], shape->strip);
+    return ct_sliding_choose_tile(kernel, kernel->variant_index % CT_TILE_SIZE_COUNT, error);
+}
+
+const ct_algorithm ct_cuda_depthwise = {
+    .name = "cuda.depthwise",
+    .version = 1,
+    .device_kind = "cuda",
+    .traits = CT_DETERMINISTIC,
+    .state_bytes = sizeof(ct_sliding_plan),
+    .applies = applies,
+    .variants = variants,
+    .prepare = prepare,
+    .load = ct_sliding_load,
+    .run = ct_sliding_run,
+};

@@ -1,0 +1,317 @@
+/* Depthwise convolution in all passes, and f32 groups of up to 32 channels.
+ *
+ *     a staged pixel, 128 bytes:   | chunk 0 | chunk 1 | ... | chunk 7 |     lane i reads word i
+ *     a warp's strip:              o o o o o o o o                           sums in registers
+ *     its window for a run:        x x x x x x x x x x                       read once
+ *
+ * A lane owns one word, which is two channels or one, so a warp always reads one whole pixel and
+ * cannot have a bank conflict. The chunks of several images are counted through, and a block's set
+ * is any eight in a row: no lane idles when the channels do not fill 128 bytes. A block keeps its
+ * set for all of its tiles, and with it its weights or its sums. Loading overlaps with arithmetic
+ * because an SM holds several blocks. */
+#include "kernels/cuda/grouped/tile.cuh"
+
+namespace ct::sliding {
+
+constexpr int pixel_bytes = 16 * CT_LINE_CHUNKS;
+
+template <class T>
+constexpr int per_word = 4 / sizeof(T);
+
+template <class T>
+using Floats = Vector<float, per_word<T>>;
+
+struct Owner {
+    int image, channel;
+};
+
+template <class T>
+CT_DEVICE Owner owner_of_word(const Params &params, int set, int word)
+{
+    int image = set * CT_LINE_CHUNKS + word / 4;
+    const int chunk = split_off(image, params.depthwise.image_chunks);
+    return {image, (4 * chunk + word % 4) * per_word<T>};
+}
+
+template <class T>
+CT_DEVICE void stage_set(const Params &params, const ct_box &box, int set, Place tile)
+{
+    const int chunk = threadIdx.x % CT_LINE_CHUNKS;
+    const Owner owner = owner_of_word<T>(params, set, 4 * chunk);
+    tile.image = tile.image * params.depthwise.set_images + owner.image;
+    stage_chunk<T>(box, tile, chunk, owner.channel, tile.image < params.images);
+}
+
+template <class T, int count>
+CT_DEVICE void read_words(Floats<T> (&values)[count], const char *first)
+{
+    CT_UNROLL
+    for (int i = 0; i < count; i++) {
+        const uint32_t word =
+            load_shared(reinterpret_cast<const uint32_t *>(first + i * pixel_bytes));
+        if constexpr (std::is_same_v<T, float>)
+            values[i] = {{bit_cast<float>(word)}};
+        else if constexpr (std::is_same_v<T, bf16>)
+            values[i] = {{bit_cast<float>(word << 16), bit_cast<float>(word & 0xffff0000U)}};
+        else
+            values[i] = {{f16_bits_to_float(word & 0xffff), f16_bits_to_float(word >> 16)}};
+    }
+}
+
+/* Calls body() with a run's length as a constant. The host makes runs of these lengths only. */
+template <class Body>
+CT_DEVICE void with_length(int length, const Body &body)
+{
+    if (length == 3)
+        body(std::integral_constant<int, 3>{});
+    else if (length == CT_LONGEST_RUN)
+        body(std::integral_constant<int, CT_LONGEST_RUN>{});
+    else if (length == 2)
+        body(std::integral_constant<int, 2>{});
+    else if (length == 1)
+        body(std::integral_constant<int, 1>{});
+    else
+        body(std::integral_constant<int, 5>{});
+}
+
+/* Only f32 has groups of several channels. */
+template <class T>
+CT_DEVICE int group_shift(const Params &params)
+{
+    return sizeof(T) == 4 ? params.depthwise.group_shift : 0;
+}
+
+/* The word that this lane reads of an item's first pixel. */
+template <class T>
+CT_DEVICE int item_byte(const Params &params, int item)
+{
+    const int shift = group_shift<T>(params), mask = (1 << shift) - 1;
+    return params.runs[item >> shift].pixel * pixel_bytes +
+           4 * ((lane_index() & ~mask) + (item & mask));
+}
+
+/* Lanes go along the taps here, as the filter does in memory. */
+template <class T>
+CT_DEVICE void stage_weights(const Params &params, int band)
+{
+    const ct_depthwise_params &plan = params.depthwise;
+    const ct_filter &filter = params.filter;
+    const int first = band << plan.band_shift, shift = group_shift<T>(params);
+    const int slots = min(plan.items - first, 1 << plan.band_shift) * size_of(plan.longest_run);
+    auto *const weights = reinterpret_cast<Floats<T> *>(shared_memory() + params.free_shared);
+    CT_NO_UNROLL
+    for (int slot = lane_index(); slot < slots; slot += 32) {
+        int item = slot;
+        const int along = split_off(item, plan.longest_run);
+        item += first;
+        const ct_run &run = params.runs[item >> shift];
+        /* A short run's spare slots repeat its last tap, and are never read. */
+        const int column = run.tap[2] + min(along, run.length - 1) * filter.run_step;
+        const T *const tap = static_cast<const T *>(filter.data) + run.tap[0] * filter.stride[0] +
+                             run.tap[1] * filter.stride[1] + column * filter.stride[2] +
+                             (item & ((1 << shift) - 1)) * filter.source_stride;
+        for (int word = threadIdx.x / 32; word < 32; word += warp_count()) {
+            const int channel = owner_of_word<T>(params, blockIdx.x, word).channel;
+            const int offset = (channel >> shift) * filter.group_stride +
+                               (channel & ((1 << shift) - 1)) * filter.target_stride;
+            Floats<T> values;
+            CT_UNROLL
+            for (int i = 0; i < per_word<T>; i++)
+                values[i] = to_float(load_input(tap + offset + i * filter.group_stride));
+            store_shared(weights + slot * CT_SLOT_WORDS + word, values);
+        }
+    }
+}
+
+template <class T, int strip, int length>
+CT_DEVICE void slide_run(float (&sums)[strip * per_word<T>], const char *pixels,
+                         const Floats<T> *weights)
+{
+    Floats<T> window[strip + length - 1];
+    read_words<T>(window, pixels);
+    CT_UNROLL
+    for (int tap = 0; tap < length; tap++) {
+        const Floats<T> weight = load_shared(weights + tap * CT_SLOT_WORDS);
+        CT_UNROLL
+        for (int i = 0; i < strip * per_word<T>; i++)
+            sums[i] += window[i / per_word<T> + tap][i % per_word<T>] * weight[i % per_word<T>];
+    }
+}
+
+template <class T, int strip>
+CT_DEVICE void store_strip(const ct_target &target, const Place &at, int channel,
+                           const Floats<T> &bias, float (&sums)[strip * per_word<T>])
+{
+    constexpr int count = per_word<T>;
+    const int step = target.step[2], room = target.size[2] - at.column;
+    if (!target.is_direct) {
+        drain(sums, [&](int i, float sum) {
+            const int along = i / count * step;
+            if (along < room)
+                finish_anywhere(target, {at.image, at.depth, at.row, at.column + along},
+                                channel + i % count, sum);
+        });
+        return;
+    }
+    T *const out = static_cast<T *>(target.epilogue.out) + pixel_offset(target.stride, at) + channel;
+    const int64_t stride = int64_t{step} * target.stride[width_axis];
+    CT_UNROLL
+    for (int i = 0; i < strip; i++) {
+        const auto result = finish_directly<T, count>(target, &sums[i * count], bias.elements);
+        if (i * step < room)
+            store_global(as_vector<count>(out + i * stride), result);
+    }
+}
+
+/* Sums a strip in one phase. A filter too large for shared memory comes in bands, so all warps call
+ * this together, even those with no strip. */
+template <class T, int strip>
+CT_DEVICE void sum_strip(const Params &params, const ct_phase &phase, const char *pixels,
+                         bool has_strip, int &band, float (&sums)[strip * per_word<T>])
+{
+    const ct_depthwise_params &plan = params.depthwise;
+    const int shift = group_shift<T>(params), end = phase.end_run << shift;
+    const int item_words = size_of(plan.longest_run) * CT_SLOT_WORDS;
+    for (int item = phase.first_run << shift; item < end;) {
+        if (item >> plan.band_shift != band) {
+            band = item >> plan.band_shift;
+            __syncthreads();
+            stage_weights<T>(params, band);
+            __syncthreads();
+        }
+        const int band_end = min(end, (band + 1) << plan.band_shift);
+        const Floats<T> *weights =
+            reinterpret_cast<const Floats<T> *>(shared_memory() + params.free_shared) +
+            (item - (band << plan.band_shift)) * item_words + lane_index();
+        CT_NO_UNROLL
+        for (; has_strip && item < band_end; item++, weights += item_words) {
+            const char *const first = pixels + item_byte<T>(params, item);
+            with_length(params.runs[item >> shift].length, [&](auto length) {
+                slide_run<T, strip, decltype(length)::value>(sums, first, weights);
+            });
+        }
+        item = band_end;
+    }
+}
+
+/* The forward pass and the data gradient. */
+template <class T, int strip>
+CT_DEVICE void slide_strips(const Params &params)
+{
+    const ct_depthwise_params &plan = params.depthwise;
+    const Owner owner = owner_of_word<T>(params, blockIdx.x, lane_index());
+    const int warp = static_cast<int>(warp_index());
+    Floats<T> bias;
+    CT_UNROLL
+    for (int i = 0; i < per_word<T>; i++)
+        bias[i] = channel_bias(params.target, owner.channel + i);
+
+    int band = -1;
+    for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
+        const Place tile = place_of_tile(params, index);
+        const int image = tile.image * plan.set_images + owner.image;
+        stage_set<T>(params, params.source, blockIdx.x, tile);
+        if (band < 0)
+            stage_weights<T>(params, band = 0);
+        await_staging();
+        for (int first = 0; first < plan.strips; first += warp_count()) {
+            int row = first + warp;
+            const int column = split_off(row, plan.row_strips) * strip;
+            const char *const pixels =
+                shared_memory() + (row * size_of(params.source.pitch) + column) * pixel_bytes;
+            const Place position = {image, tile.depth, tile.row + row, tile.column + column};
+            CT_NO_UNROLL
+            for (int phase = 0; phase < params.phase_count; phase++) {
+                const Place at = place_in_target(params.target, position, params.phases[phase]);
+                const bool has_strip = row < params.tile_rows && is_inside(params.target, at);
+                float sums[strip * per_word<T>] = {};
+                sum_strip<T, strip>(params, params.phases[phase], pixels, has_strip, band, sums);
+                if (has_strip && image < params.images)
+                    store_strip<T, strip>(params.target, at, owner.channel, bias, sums);
+            }
+        }
+        __syncthreads();
+    }
+}
+
+/* A tile's products are summed apart from the totals, which keeps rounding errors small. */
+template <class T, int strip, int length>
+CT_DEVICE void correlate_run(const Params &params, int first_byte, int share,
+                             Floats<T> (&totals)[CT_LONGEST_RUN])
+{
+    const ct_depthwise_params &plan = params.depthwise;
+    const char *const gradients = shared_memory() + params.gradient.shared_offset + 4 * lane_index();
+    Floats<T> sums[length] = {};
+    CT_NO_UNROLL
+    for (int index = share; index < plan.strips; index += plan.shares) {
+        int row = index;
+        const int column = split_off(row, plan.row_strips) * strip;
+        const int pixel = row * size_of(params.source.pitch) + column;
+        Floats<T> window[strip + length - 1], gradient[strip];
+        read_words<T>(window, shared_memory() + first_byte + pixel * pixel_bytes);
+        read_words<T>(gradient, gradients + index * strip * pixel_bytes);
+        CT_UNROLL
+        for (int i = 0; i < strip; i++) {
+            CT_UNROLL
+            for (int j = 0; j < length * per_word<T>; j++) {
+                const int tap = j / per_word<T>, half = j % per_word<T>;
+                sums[tap][half] += window[i + tap][half] * gradient[i][half];
+            }
+        }
+    }
+    CT_UNROLL
+    for (int j = 0; j < length * per_word<T>; j++)
+        totals[j / per_word<T>][j % per_word<T>] += sums[j / per_word<T>][j % per_word<T>];
+}
+
+/* The filter gradient. A warp keeps the sums of one item, over its share of every tile's strips. */
+template <class T, int strip>
+CT_DEVICE void correlate_strips(const Params &params)
+{
+    const ct_depthwise_params &plan = params.depthwise;
+    int portion = blockIdx.x, share = static_cast<int>(warp_index());
+    const int set = split_off(portion, params.sets);
+    const int item = portion * size_of(plan.block_items) + split_off(share, plan.block_items);
+    const bool has_item = item < plan.items;
+    const int shift = group_shift<T>(params);
+    const ct_run &run = params.runs[has_item ? item >> shift : 0];
+
+    Floats<T> totals[CT_LONGEST_RUN] = {};
+    for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
+        const Place tile = place_of_tile(params, index);
+        stage_set<T>(params, params.source, set, tile);
+        stage_set<T>(params, params.gradient, set, tile);
+        await_staging();
+        if (has_item) {
+            with_length(run.length, [&](auto length) {
+                correlate_run<T, strip, decltype(length)::value>(params, item_byte<T>(params, item),
+                                                                 share, totals);
+            });
+        }
+        __syncthreads();
+    }
+
+    const Owner owner = owner_of_word<T>(params, set, lane_index());
+    const int part = (blockIdx.y * plan.shares + share) * plan.set_images + owner.image;
+    float *const partials = params.partials + int64_t{part} * params.part_elements + owner.channel;
+    CT_UNROLL
+    for (int i = 0; i < CT_LONGEST_RUN; i++) {
+        if (!has_item || i >= run.length)
+            continue;
+        const int tap = tap_index(params.filter, run) + i * params.filter.run_step;
+        const int row = (tap << shift) + (item & ((1 << shift) - 1));
+        store_global(as_vector<per_word<T>>(partials + row * params.gradient.channels), totals[i]);
+    }
+}
+
+} // namespace ct::sliding
+
+#define CT_TYPED(name, T, strip, threads, blocks)                                                  \
+    CT_KERNEL(ct_depthwise_slide_##name##_##strip, ct_sliding_params, threads, blocks,             \
+              ct::sliding::slide_strips<T, strip>)                                                 \
+    CT_KERNEL(ct_depthwise_wgrad_##name##_##strip, ct_sliding_params, threads, blocks,             \
+              ct::sliding::correlate_strips<T, strip>)
+#define CT_SHAPE(...)                                                                              \
+    CT_TYPED(f16, ct::f16, __VA_ARGS__)                                                            \
+    CT_TYPED(bf16, ct::bf16, __VA_ARGS__) CT_TYPED(f32, float, __VA_ARGS__)
+CT_DEPTHWISE_SHAPES(CT_SHAPE)

@@ -1,0 +1,268 @@
+/* Turns a pass of a convolution into a sliding kernel's boxes, runs and target. */
+#include "kernels/cuda/grouped/geometry.h"
+
+#include "kernels/cuda/device.h"
+
+enum { LARGEST_GEOMETRY = 2048, MOST_BYTES = 1 << 20 };
+
+bool ct_sliding_applies(const ct_problem *problem, ct_error *why)
+{
+    if (problem->is_gemm)
+        return ct_decline(why, "it is for convolutions");
+    if (ct_problem_needs_f64(problem))
+        return ct_decline(why, "it sums in f32, and this problem has f64");
+    if (ct_problem_a(problem)->dtype != ct_problem_b(problem)->dtype)
+        return ct_decline(why, "its two inputs must have the same type");
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        const int64_t step = ct_max(problem->stride[d], problem->dilation[d]);
+        const int64_t pad = ct_max(ct_abs(problem->pad_low[d]), ct_abs(problem->pad_high[d]));
+        if (ct_max(problem->w.size[CT_DEPTH + d], ct_max(step, pad)) > LARGEST_GEOMETRY)
+            return ct_decline(why, "filter, stride, dilation and padding may be %d at most",
+                              LARGEST_GEOMETRY);
+    }
+    return ct_cuda_fits_32_bits(problem, why);
+}
+
+bool ct_has_chunks(const ct_tensor *tensor)
+{
+    const int64_t chunk = 16 / ct_dtype_bytes(tensor->dtype);
+    bool fits = ct_tensor_is_contiguous(tensor, CT_CHANNEL) &&
+                (tensor->size[CT_GROUP] == 1 ||
+                 tensor->stride[CT_GROUP] == tensor->size[CT_CHANNEL]) &&
+                ct_all_channels(tensor) % chunk == 0 && tensor->stride[CT_OUTER] % chunk == 0;
+    for (int axis = CT_DEPTH; axis < CT_AXES; axis++)
+        fits &= tensor->stride[axis] % chunk == 0;
+    return fits;
+}
+
+bool ct_require_chunks(const ct_tensor *tensor, const char *name, ct_error *why)
+{
+    return ct_has_chunks(tensor) ||
+           ct_decline(why, "%s must be channels-last, with pixels of a multiple of 16 bytes", name);
+}
+
+static bool is_backward(const ct_axis *axis) { return axis->kind >= CT_AXIS_BACKWARD; }
+
+ct_axis ct_make_axis(const ct_problem *problem, int dimension, ct_axis_kind kind)
+{
+    const int along = CT_DEPTH + dimension;
+    ct_axis axis = {
+        .kind = kind,
+        .stride = (int)problem->stride[dimension],
+        .dilation = (int)problem->dilation[dimension],
+        .pad = (int)problem->pad_low[dimension],
+        .taps = kind == CT_AXIS_UNFOLDED ? 1 : (int)problem->w.size[along],
+        .phases = 1,
+    };
+    const int last = (axis.taps - 1) * axis.dilation;
+    if (is_backward(&axis)) {
+        axis.positions = (int)ct_ceil_div(problem->x.size[along], axis.stride);
+        axis.step = 1;
+        axis.origin = (int)ct_ceil_div(axis.pad - last, axis.stride);
+        axis.span = (int)ct_ceil_div(axis.pad, axis.stride) - axis.origin + 1;
+        if (kind == CT_AXIS_FOLDED)
+            axis.taps = axis.span;
+        else
+            axis.phases = (int)ct_min(axis.stride, problem->x.size[along]);
+    } else {
+        axis.positions = (int)problem->y.size[along];
+        axis.step = axis.stride;
+        axis.origin = -axis.pad;
+        axis.span = last + 1;
+    }
+    /* A tile is one position deep, so each slice under it is a plane. */
+    axis.planes = dimension == 0 ? axis.span : (int)ct_min(axis.step, axis.span);
+    axis.reach = (axis.span - 1) / axis.planes;
+    return axis;
+}
+
+static ct_box describe_box(const ct_tensor *tensor)
+{
+    ct_box box = {.image_stride = (int)tensor->stride[CT_OUTER],
+                  .channels = (int)ct_all_channels(tensor)};
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        box.size[d] = (int)tensor->size[CT_DEPTH + d];
+        box.stride[d] = (int)tensor->stride[CT_DEPTH + d];
+        box.step[d] = box.extent[d] = box.planes[d] = 1;
+    }
+    return box;
+}
+
+static ct_target describe_target(const ct_problem *problem, const ct_axis *axes)
+{
+    const ct_tensor *const out = ct_problem_out(problem), *const summed = ct_summed_tensor(problem);
+    ct_target target = {
+        .channels = ct_make_divisor(ct_all_channels(summed)),
+        .group_channels = ct_make_divisor(summed->size[CT_CHANNEL]),
+        .is_direct = ct_has_chunks(out) && out->dtype == ct_problem_a(problem)->dtype &&
+                     (problem->activation == CONVTUNE_IDENTITY ||
+                      problem->activation == CONVTUNE_RELU),
+    };
+    for (int axis = 0; axis < CT_AXES; axis++) {
+        target.stride[axis] = (int)out->stride[axis];
+        target.bias_stride[axis] = problem->has_bias ? (int)problem->bias.stride[axis] : 0;
+        target.is_direct &= axis == CT_GROUP || axis == CT_CHANNEL || !target.bias_stride[axis];
+    }
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        target.size[d] = (int)out->size[CT_DEPTH + d];
+        target.step[d] = is_backward(&axes[d]) ? axes[d].stride : 1;
+    }
+    return target;
+}
+
+static ct_filter describe_filter(const ct_problem *problem, const ct_axis *width)
+{
+    const ct_tensor *const w = &problem->w;
+    const int source = is_backward(width) ? CT_OUTER : CT_CHANNEL;
+    const int run_step = width->stride % width->dilation ? 0 : width->stride / width->dilation;
+    ct_filter filter = {
+        .group_stride = (int)w->stride[CT_GROUP],
+        .source_stride = (int)w->stride[source],
+        .target_stride = (int)w->stride[CT_OUTER + CT_CHANNEL - source],
+        .run_step = is_backward(width) ? -run_step : run_step,
+        .source_channels = ct_make_divisor(w->size[source]),
+        .height = ct_make_divisor(w->size[CT_HEIGHT]),
+        .width = ct_make_divisor(w->size[CT_WIDTH]),
+    };
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        filter.size[d] = (int)w->size[CT_DEPTH + d];
+        filter.stride[d] = (int)w->stride[CT_DEPTH + d];
+    }
+    return filter;
+}
+
+void ct_describe_tensors(const ct_problem *problem, const ct_axis *axes, ct_sliding_params *params)
+{
+    params->images = (int)problem->x.size[CT_OUTER];
+    params->source = describe_box(ct_problem_a(problem));
+    params->gradient = describe_box(&problem->y);
+    params->target = describe_target(problem, axes);
+    params->filter = describe_filter(problem, &axes[2]);
+    params->part_elements = (int)ct_tensor_elements(&problem->w);
+    for (int d = 0; d < CT_SPATIAL; d++) {
+        params->source.step[d] = axes[d].step;
+        params->source.origin[d] = axes[d].origin;
+        params->source.planes[d] = axes[d].planes;
+    }
+}
+
+int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule, ct_sliding_params *params)
+{
+    ct_box *const source = &params->source, *const gradient = &params->gradient;
+    const int64_t rows = params->tile_rows, columns = params->tile_columns;
+    const int64_t pitch = columns + axes[2].reach, halo = axes[1].reach * pitch + axes[2].reach;
+    const int64_t pixels = ct_round_up((rows - 1) * pitch + columns, granule);
+    const int64_t planes = (int64_t)axes[0].planes * axes[1].planes * axes[2].planes;
+    int64_t bytes = ct_saturating_mul(ct_saturating_mul(pixels + halo, planes), source->pixel_bytes);
+    if (bytes > MOST_BYTES)
+        return bytes;
+    source->pitch = ct_make_divisor(pitch);
+    source->plane_pixels = (int)(pixels + halo);
+    source->extent[1] = (int)(rows - 1) * axes[1].step + axes[1].span;
+    source->extent[2] = (int)(columns - 1) * axes[2].step + axes[2].span;
+    if (is_wgrad) {
+        gradient->shared_offset = (int)bytes;
+        gradient->pitch = ct_make_divisor(granule > 1 ? pitch : columns);
+        gradient->plane_pixels = (int)(granule > 1 ? pixels : rows * columns);
+        gradient->extent[1] = (int)rows;
+        gradient->extent[2] = (int)columns;
+        bytes += (int64_t)gradient->plane_pixels * gradient->pixel_bytes;
+    }
+    params->free_shared = (int)bytes;
+    return bytes;
+}
+
+/* Where one of an axis's taps reads, and which of the filter's it is. */
+typedef struct axis_tap {
+    int phase, plane, shift, tap;
+} axis_tap;
+
+static axis_tap locate_tap(const ct_axis *axis, int index)
+{
+    axis_tap found = {.tap = index};
+    int offset = index * axis->dilation;
+    if (axis->kind == CT_AXIS_FOLDED) {
+        offset = index;
+        found.tap = axis->pad - (axis->origin + index) * axis->stride;
+    } else if (axis->kind == CT_AXIS_BACKWARD) {
+        const int shift = (int)ct_ceil_div(axis->pad - offset, axis->stride);
+        found.phase = shift * axis->stride - (axis->pad - offset);
+        offset = shift - axis->origin;
+    }
+    found.plane = offset % axis->planes;
+    found.shift = offset / axis->planes;
+    return found;
+}
+
+/* The kernels have code for runs of 1, 2, 3, 5 and 7 taps. */
+static int run_length(int taps, int longest)
+{
+    const int length = (int)ct_min(taps, longest);
+    return length == 4 || length == 6 ? length - 1 : length;
+}
+
+static void add_run(const axis_tap *taps, int length, ct_sliding_params *params)
+{
+    if (params->run_count++ >= CT_MAX_RUNS)
+        return;
+    const ct_box *const box = &params->source;
+    const int64_t plane =
+        ((int64_t)taps[0].plane * box->planes[1] + taps[1].plane) * box->planes[2] + taps[2].plane;
+    params->runs[params->run_count - 1] = (ct_run){
+        .pixel = (uint16_t)(plane * box->plane_pixels +
+                            (int64_t)taps[1].shift * box->pitch.divisor + taps[2].shift),
+        .length = (uint16_t)length,
+        .tap = {(int16_t)taps[0].tap, (int16_t)taps[1].tap, (int16_t)taps[2].tap},
+    };
+}
+
+/* Taps that are run_step apart read neighbouring pixels. Each such chain is cut into runs. */
+static void add_row(const ct_axis *width, int phase, int longest, axis_tap *taps,
+                    ct_sliding_params *params)
+{
+    const int step = longest > 1 ? params->filter.run_step : 0;
+    for (int head = 0; head < width->taps; head++) {
+        const bool follows = step && head - step >= 0 && head - step < width->taps;
+        if (follows || locate_tap(width, head).phase != phase)
+            continue;
+        int left = step ? (step > 0 ? width->taps - 1 - head : -head) / step + 1 : 1;
+        for (int tap = head; left > 0;) {
+            const int length = run_length(left, longest);
+            taps[2] = locate_tap(width, tap);
+            add_run(taps, length, params);
+            tap += length * step;
+            left -= length;
+        }
+    }
+}
+
+static void add_phase(const ct_axis *axes, int number, int longest, ct_sliding_params *params)
+{
+    ct_phase *const phase = &params->phases[number];
+    for (int d = CT_SPATIAL - 1; d >= 0; number /= axes[d--].phases)
+        phase->offset[d] = (uint8_t)(number % axes[d].phases);
+    phase->first_run = (uint8_t)params->run_count;
+    for (int row = 0; row < axes[0].taps * axes[1].taps && params->run_count <= CT_MAX_RUNS; row++) {
+        axis_tap taps[CT_SPATIAL] = {locate_tap(&axes[0], row / axes[1].taps),
+                                     locate_tap(&axes[1], row % axes[1].taps)};
+        if (taps[0].phase == phase->offset[0] && taps[1].phase == phase->offset[1])
+            add_row(&axes[2], phase->offset[2], longest, taps, params);
+    }
+    phase->end_run = (uint8_t)params->run_count;
+}
+
+bool ct_list_runs(const ct_axis *axes, int longest, ct_sliding_params *params, ct_error *why)
+{
+    const int64_t phases = (int64_t)axes[0].phases * axes[1].phases * axes[2].phases;
+    if (phases > CT_MAX_PHASES)
+        return ct_decline(why, "the strides of a data gradient may multiply to %d at most",
+                          CT_MAX_PHASES);
+    params->phase_count = (int)phases;
+    params->run_count = 0;
+    for (int phase = 0; phase < phases; phase++)
+        add_phase(axes, phase, longest, params);
+    if (params->run_count > CT_MAX_RUNS)
+        return ct_decline(why, "the filter is more than %d runs of up to %d taps", CT_MAX_RUNS,
+                          longest);
+    return params->run_count > 0 || ct_decline(why, "every tap falls on padding");
+}

@@ -1,0 +1,108 @@
+/* The parameters of the kernels that slide a filter over a tile in shared memory. Both C and CUDA
+ * C++ include this. Spatial arrays go depth, height, width, and strides count elements.
+ *
+ * The source is x, or dy in a data gradient. A tile of it is staged once, with its halo, and split
+ * into one plane for each remainder of the stride. Neighbouring positions then read neighbouring
+ * staged pixels, whatever the stride, and a tap is just an offset. A strided data gradient has one
+ * phase for each remainder instead: a dense convolution with some of the taps. */
+#pragma once
+
+#include "kernels/cuda/params.h"
+
+/* Positions in a strip; most threads in a block; blocks of that size on an SM. */
+#define CT_DEPTHWISE_SHAPES(X) X(8, 256, 4) X(14, 256, 2)
+
+/* Fragments of 16 columns in a job; a filter gradient's steps in a job; then threads and blocks as
+ * above, for sliding and for the filter gradient. */
+#define CT_BUNDLED_SHAPES(X)                                                                       \
+    X(1, 9, 256, 3, 256, 2) X(2, 5, 256, 2, 256, 2) X(3, 3, 128, 3, 256, 2)
+
+enum {
+    CT_MAX_RUNS = 192,
+    CT_MAX_PHASES = 64,
+    CT_MAX_UNFOLDED = 64,
+    CT_LONGEST_RUN = 7,
+    CT_LINE_CHUNKS = 8, /* chunks of 16 bytes that span the banks of shared memory */
+    CT_SLOT_WORDS = 33, /* a tap's weights for 32 lanes, padded to spread taps over the banks */
+    CT_JOB_PIXELS = 64,
+    CT_GROUPED_HELPER_THREADS = 256,
+};
+
+/* Taps of one filter row that read neighbouring staged pixels. */
+typedef struct ct_run {
+    uint16_t pixel, length;
+    int16_t tap[3]; /* the first */
+} ct_run;
+
+typedef struct ct_phase {
+    uint8_t first_run, end_run;
+    uint8_t offset[3];
+} ct_phase;
+
+/* What a block stages of a tensor. Pixel i of plane p comes from (position + i) * step + p + origin
+ * along each axis, and is zero outside the tensor or beyond `extent`. */
+typedef struct ct_box {
+    const void *data;
+    int image_stride, channels;
+    int size[3], stride[3], step[3], origin[3], extent[3], planes[3];
+    ct_divisor pitch; /* pixels in a staged row */
+    int plane_pixels, pixel_bytes, shared_offset;
+} ct_box;
+
+/* Where results go: position * step + a phase's offset. */
+typedef struct ct_target {
+    ct_cuda_epilogue epilogue;
+    int size[3], step[3];
+    int stride[6], bias_stride[6]; /* by the problem's axes */
+    ct_divisor channels, group_channels;
+    bool is_direct; /* vectors can be stored, with no more than alpha, a channel's bias and ReLU */
+} ct_target;
+
+typedef struct ct_filter {
+    const void *data;
+    int size[3], stride[3];
+    int group_stride, source_stride, target_stride;
+    int run_step; /* from one tap of a run to the next */
+    ct_divisor source_channels; /* in a group */
+    ct_divisor height, width;
+} ct_filter;
+
+/* An item is a run with one of a group's source channels. */
+typedef struct ct_depthwise_params {
+    ct_divisor image_chunks, row_strips, longest_run;
+    int set_images, strips, items, group_shift, band_shift;
+    ct_divisor block_items; /* the rest are for the filter gradient */
+    int shares;
+} ct_depthwise_params;
+
+/* Columns are the target's channels, and a step is 16 staged channels under one tap. */
+typedef struct ct_bundled_params {
+    void *packed;
+    int slab_channels, slab_step, slab_columns, columns;
+    ct_divisor slab_jobs, bundle_jobs; /* across the columns */
+    ct_divisor tap_steps, bundle_groups;
+    int pixels, steps;
+    ct_divisor pixel_jobs;
+    ct_divisor folded_width; /* a column is a channel, then a phase along the width and height */
+    int row_channels;        /* staged channels that one group uses */
+    bool is_unfolded;        /* a staged pixel holds the channels of a whole filter row */
+    int unfolded_offset[CT_MAX_UNFOLDED], unfolded_shift[CT_MAX_UNFOLDED];
+} ct_bundled_params;
+
+typedef struct ct_sliding_params {
+    ct_box source, gradient; /* the second is a filter gradient's dy */
+    ct_target target;
+    ct_filter filter;
+    int images, tile_rows, tile_columns, tiles;
+    ct_divisor tiles_along[3];
+    ct_divisor sets; /* of channels; blockIdx.x counts these, then parts of a filter gradient */
+    int free_shared;  /* the first byte after the boxes */
+    float *partials;  /* [part][tap][channel of a group of x][channel of y] */
+    int part_elements, parts;
+    ct_divisor sum_lanes;
+    int run_count, phase_count;
+    ct_depthwise_params depthwise;
+    ct_bundled_params bundled;
+    ct_phase phases[CT_MAX_PHASES];
+    ct_run runs[CT_MAX_RUNS];
+} ct_sliding_params;

@@ -1,0 +1,59 @@
+/* What the sliding families share on the host: choosing a tile and a grid, and launching. */
+#pragma once
+
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/grouped/geometry.h"
+
+/* A variant names how much of an SM's shared memory a tile takes: up to a sixth, a third, a half or
+ * all. Larger tiles stage less halo, and smaller ones let more blocks overlap. */
+#define CT_TILE_SIZES(prefix) prefix "small", prefix "medium", prefix "large", prefix "huge",
+enum { CT_TILE_SIZE_COUNT = 4 };
+
+/* What one block needs and does for one tile. */
+typedef struct ct_tile_cost {
+    int64_t shared_bytes;
+    int warps;
+    int portions;    /* blocks that share a set's filter gradient, each staging the same tile */
+    int block_parts; /* partial filter gradients that a block adds to */
+    int most_tiles;  /* for one block: beyond it a sum is too long, or nothing more is saved */
+    double cycles;   /* of the SM's busiest unit */
+    double bytes;    /* to and from global memory, once for all portions */
+    double products;
+} ct_tile_cost;
+
+typedef struct ct_sliding_plan {
+    ct_axis axes[CT_SPATIAL];
+    ct_sliding_params params;
+    ct_cuda_function function, helper;
+    ct_cuda_grid grid, helper_grid;
+    bool is_wgrad;
+
+    /* The family sets these for ct_sliding_choose_tile(). */
+    int column_unit; /* a tile's columns are a multiple of it */
+    int longest_run;
+    int set_images;
+    int most_warps, sm_warps; /* in a block and on an SM, as the registers allow */
+    const void *shape;
+    /* Completes `params` for its tile_rows and tile_columns, with about this many warps. */
+    ct_tile_cost (*fit)(struct ct_sliding_plan *plan, int warps);
+} ct_sliding_plan;
+
+extern const ct_cuda_module ct_cuda_module_grouped_helpers;
+
+/* Starts the plan in kernel->state, whose axes are set. */
+convtune_status ct_sliding_begin(ct_kernel *kernel, int longest_run, ct_error *error);
+
+/* Completes it with the best tile of one of the CT_TILE_SIZES. */
+convtune_status ct_sliding_choose_tile(ct_kernel *kernel, int tile_size, ct_error *error);
+
+/* The fewest warps, up to `warps`, that finish the jobs in as few rounds. */
+int ct_balance_warps(int64_t jobs, int warps);
+
+/* The staged pixels of all of a box's planes, and an estimate of those that are read from memory. */
+double ct_staged_pixels(const ct_box *box);
+double ct_fetched_pixels(const ct_box *box);
+
+convtune_status ct_sliding_load(ct_kernel *kernel, ct_error *error);
+convtune_status ct_sliding_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);
+convtune_status ct_sliding_pack(const ct_kernel *kernel, const ct_call *call, void *packed,
+                                ct_error *error);
