@@ -68,7 +68,8 @@ static bool stem_applies(ct_device *device, const ct_problem *problem, ct_error 
     const ct_tensor *const w = &problem->w;
     if (w->size[CT_GROUP] > 1 || w->size[CT_CHANNEL] > STEM_CHANNELS)
         return ct_decline(why, "needs one group of up to %d input channels", STEM_CHANNELS);
-    if (problem->pass != CONVTUNE_DGRAD && w->size[CT_CHANNEL] * w->size[CT_WIDTH] > CT_MAX_UNFOLDED)
+    if (problem->pass != CONVTUNE_DGRAD &&
+        w->size[CT_CHANNEL] * w->size[CT_WIDTH] > CT_MAX_UNFOLDED)
         return ct_decline(why, "a filter row may have %d elements at most", CT_MAX_UNFOLDED);
     return tensor_cores_apply(device, problem, why);
 }
@@ -95,8 +96,8 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
         fetched = params->source.channels * plan->axes[2].stride;
         staging *= 3;
     }
-    const double results = (double)params->tile_rows * params->tile_columns * params->phase_count *
-                           own->slab_columns;
+    const double results =
+        (double)params->tile_rows * params->tile_columns * params->phase_count * own->slab_columns;
     cost.bytes = 2 * (ct_fetched_pixels(&params->source) * fetched + results);
     if (plan->is_wgrad) {
         const int64_t jobs = own->slab_jobs.divisor * ct_ceil_div(own->steps, shape->steps);
@@ -150,8 +151,8 @@ static convtune_status plan_packing(ct_kernel *kernel, ct_error *error)
 }
 
 /* `bundle_channels` and `bundle_columns` are multiples of 16 and of the shape's job. */
-static convtune_status plan_slabs(ct_kernel *kernel, int64_t bundle_channels, int64_t bundle_columns,
-                                  int64_t slab_bundles, ct_error *error)
+static convtune_status plan_slabs(ct_kernel *kernel, int64_t bundle_channels,
+                                  int64_t bundle_columns, int64_t slab_bundles, ct_error *error)
 {
     ct_sliding_plan *const plan = kernel->state;
     const job_shape *const shape = plan->shape;
@@ -252,7 +253,8 @@ static convtune_status prepare_stem(ct_kernel *kernel, ct_error *error)
     if (problem->pass != CONVTUNE_DGRAD)
         describe_unfolding(problem, own);
     /* A filter gradient stages its columns, so it takes fewer at a time. */
-    const int64_t widest = ct_round_up(SLAB_CHANNELS * (plan->is_wgrad ? 1 : 8), 16 * shape->fragments);
+    const int64_t widest =
+        ct_round_up(SLAB_CHANNELS * (plan->is_wgrad ? 1 : 8), 16 * shape->fragments);
     return plan_slabs(kernel, ct_round_up(own->row_channels, 16),
                       ct_min(ct_round_up(columns, 16), widest), 1, error);
 }

@@ -85,9 +85,9 @@ CT_DEVICE void multiply_job(const Params &params, const Job &job, const ct_phase
                     lane / 16 * 16;
     }
     const int first_step = phase.first_run * tap_steps, end_step = phase.end_run * tap_steps;
-    const Fragment *packed =
-        static_cast<const Fragment *>(plan.packed) +
-        (job.first_column / 16 * plan.steps + first_step * fragments) * 32 + lane;
+    const Fragment *packed = static_cast<const Fragment *>(plan.packed) +
+                             (job.first_column / 16 * plan.steps + first_step * fragments) * 32 +
+                             lane;
 
     /* Weights are fetched a step ahead, so the packed filter ends in a spare step. */
     Fragment next[fragments];
@@ -239,8 +239,8 @@ CT_DEVICE void store_partials(const Params &params, int first_column, int first_
             if (run >= plan.steps || column >= plan.columns)
                 continue;
             const int lowest = 16 * split_off(run, plan.tap_steps) + 2 * (lane_index() % 4) - first;
-            const int tap = tap_index(params.filter, params.runs[run]) *
-                            size_of(params.filter.source_channels);
+            const int tap =
+                tap_index(params.filter, params.runs[run]) * size_of(params.filter.source_channels);
             CT_UNROLL
             for (int i = 0; i < 4; i++) {
                 const int channel = lowest + i / 2 * 8 + i % 2;

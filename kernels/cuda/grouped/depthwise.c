@@ -75,8 +75,8 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
         .products = 32.0 * channels * own->strips * strip * terms(params),
     };
     const double read = channels == 2 ? 3 : 2, outputs = strip * params->phase_count;
-    double for_strip = (strip * channels + read + 1) * terms(params) +
-                       ((strip - 1) * read + 16) * own->items;
+    double for_strip =
+        (strip * channels + read + 1) * terms(params) + ((strip - 1) * read + 16) * own->items;
     double staged = ct_staged_pixels(&params->source), turns = own->strips;
     if (plan->is_wgrad) {
         cost.portions = (int)ct_ceil_div(own->items, plan->most_warps);
@@ -94,8 +94,8 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
         cost.warps = ct_balance_warps(own->strips, warps);
         cost.most_tiles = 4;
         turns = (double)ct_round_up(own->strips, cost.warps);
-        for_strip += 40 * params->phase_count +
-                     outputs * channels * (params->target.is_direct ? 6 : 100);
+        for_strip +=
+            40 * params->phase_count + outputs * channels * (params->target.is_direct ? 6 : 100);
     }
     cost.cycles = (turns * for_strip + 5 * staged + 100 * cost.warps) / 4;
     cost.bytes = PIXEL_BYTES * (ct_fetched_pixels(&params->source) + own->strips * outputs);

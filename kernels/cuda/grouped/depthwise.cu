@@ -153,7 +153,8 @@ CT_DEVICE void store_strip(const ct_target &target, const Place &at, int channel
         });
         return;
     }
-    T *const out = static_cast<T *>(target.epilogue.out) + pixel_offset(target.stride, at) + channel;
+    T *const out =
+        static_cast<T *>(target.epilogue.out) + pixel_offset(target.stride, at) + channel;
     const int64_t stride = int64_t{step} * target.stride[width_axis];
     CT_UNROLL
     for (int i = 0; i < strip; i++) {
@@ -240,7 +241,8 @@ CT_DEVICE void correlate_run(const Params &params, int first_byte, int share,
                              Floats<T> (&totals)[CT_LONGEST_RUN])
 {
     const ct_depthwise_params &plan = params.depthwise;
-    const char *const gradients = shared_memory() + params.gradient.shared_offset + 4 * lane_index();
+    const char *const gradients =
+        shared_memory() + params.gradient.shared_offset + 4 * lane_index();
     Floats<T> sums[length] = {};
     CT_NO_UNROLL
     for (int index = share; index < plan.strips; index += plan.shares) {

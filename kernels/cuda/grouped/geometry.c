@@ -26,10 +26,10 @@ bool ct_sliding_applies(const ct_problem *problem, ct_error *why)
 bool ct_has_chunks(const ct_tensor *tensor)
 {
     const int64_t chunk = 16 / ct_dtype_bytes(tensor->dtype);
-    bool fits = ct_tensor_is_contiguous(tensor, CT_CHANNEL) &&
-                (tensor->size[CT_GROUP] == 1 ||
-                 tensor->stride[CT_GROUP] == tensor->size[CT_CHANNEL]) &&
-                ct_all_channels(tensor) % chunk == 0 && tensor->stride[CT_OUTER] % chunk == 0;
+    bool fits =
+        ct_tensor_is_contiguous(tensor, CT_CHANNEL) &&
+        (tensor->size[CT_GROUP] == 1 || tensor->stride[CT_GROUP] == tensor->size[CT_CHANNEL]) &&
+        ct_all_channels(tensor) % chunk == 0 && tensor->stride[CT_OUTER] % chunk == 0;
     for (int axis = CT_DEPTH; axis < CT_AXES; axis++)
         fits &= tensor->stride[axis] % chunk == 0;
     return fits;
@@ -94,9 +94,9 @@ static ct_target describe_target(const ct_problem *problem, const ct_axis *axes)
     ct_target target = {
         .channels = ct_make_divisor(ct_all_channels(summed)),
         .group_channels = ct_make_divisor(summed->size[CT_CHANNEL]),
-        .is_direct = ct_has_chunks(out) && out->dtype == ct_problem_a(problem)->dtype &&
-                     (problem->activation == CONVTUNE_IDENTITY ||
-                      problem->activation == CONVTUNE_RELU),
+        .is_direct =
+            ct_has_chunks(out) && out->dtype == ct_problem_a(problem)->dtype &&
+            (problem->activation == CONVTUNE_IDENTITY || problem->activation == CONVTUNE_RELU),
     };
     for (int axis = 0; axis < CT_AXES; axis++) {
         target.stride[axis] = (int)out->stride[axis];
@@ -153,7 +153,8 @@ int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule, ct_sli
     const int64_t pitch = columns + axes[2].reach, halo = axes[1].reach * pitch + axes[2].reach;
     const int64_t pixels = ct_round_up((rows - 1) * pitch + columns, granule);
     const int64_t planes = (int64_t)axes[0].planes * axes[1].planes * axes[2].planes;
-    int64_t bytes = ct_saturating_mul(ct_saturating_mul(pixels + halo, planes), source->pixel_bytes);
+    int64_t bytes =
+        ct_saturating_mul(ct_saturating_mul(pixels + halo, planes), source->pixel_bytes);
     if (bytes > MOST_BYTES)
         return bytes;
     source->pitch = ct_make_divisor(pitch);
@@ -242,7 +243,8 @@ static void add_phase(const ct_axis *axes, int number, int longest, ct_sliding_p
     for (int d = CT_SPATIAL - 1; d >= 0; number /= axes[d--].phases)
         phase->offset[d] = (uint8_t)(number % axes[d].phases);
     phase->first_run = (uint8_t)params->run_count;
-    for (int row = 0; row < axes[0].taps * axes[1].taps && params->run_count <= CT_MAX_RUNS; row++) {
+    for (int row = 0; row < axes[0].taps * axes[1].taps && params->run_count <= CT_MAX_RUNS;
+         row++) {
         axis_tap taps[CT_SPATIAL] = {locate_tap(&axes[0], row / axes[1].taps),
                                      locate_tap(&axes[1], row % axes[1].taps)};
         if (taps[0].phase == phase->offset[0] && taps[1].phase == phase->offset[1])

@@ -20,7 +20,8 @@ typedef struct ct_axis {
     int reach;        /* staged pixels after a position that its taps read */
 } ct_axis;
 
-/* Whether the problem is a convolution whose numbers fit the parameters, with inputs of one type. */
+/* Whether the problem is a convolution whose numbers fit the parameters, with inputs of one type.
+ */
 bool ct_sliding_applies(const ct_problem *problem, ct_error *why);
 
 /* Whether all channels lie side by side, and each pixel's are whole aligned chunks of 16 bytes. */
@@ -44,9 +45,10 @@ ct_axis ct_make_axis(const ct_problem *problem, int dimension, ct_axis_kind kind
 void ct_describe_tensors(const ct_problem *problem, const ct_axis *axes, ct_sliding_params *params);
 
 /* Lays out the source for params->tile_rows and tile_columns, and with `is_wgrad` dy after it, and
- * returns their bytes. The boxes have their pixel_bytes. `granule` is 1, or the number of pixels that
- * are multiplied together, for which dy takes the source's pitch and both end in zeros. */
-int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule, ct_sliding_params *params);
+ * returns their bytes. The boxes have their pixel_bytes. `granule` is 1, or the number of pixels
+ * that are multiplied together, for which dy takes the source's pitch and both end in zeros. */
+int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule,
+                         ct_sliding_params *params);
 
 /* Lists phases and runs, for the source as it is laid out. False if there are too many, or none. */
 bool ct_list_runs(const ct_axis *axes, int longest, ct_sliding_params *params, ct_error *why);

@@ -55,8 +55,9 @@ CT_DEVICE void add_parts(const Params &params)
         CT_UNROLL
         for (int i = 0; i < 8; i++) {
             const int64_t part = first + i * shares;
-            sum += part < parts ? load_input(params.partials + part * params.part_elements + element)
-                                : 0.0F;
+            sum += part < parts
+                       ? load_input(params.partials + part * params.part_elements + element)
+                       : 0.0F;
         }
         total += sum;
     }
@@ -78,8 +79,9 @@ CT_DEVICE void add_parts(const Params &params)
     at.column = split_off(element, params.filter.width);
     at.row = split_off(element, params.filter.height);
     at.depth = element;
-    const auto offset = [&](const int (&stride)[6]) {
-        return pixel_offset(stride, at) + group * stride[group_axis] + channel * stride[channel_axis];
+    const auto offset = [&](const int(&stride)[6]) {
+        return pixel_offset(stride, at) + group * stride[group_axis] +
+               channel * stride[channel_axis];
     };
     finish(target.epilogue, sum, offset(target.stride), offset(target.bias_stride));
 }

@@ -14,8 +14,7 @@
 
 /* Fragments of 16 columns in a job; a filter gradient's steps in a job; then threads and blocks as
  * above, for sliding and for the filter gradient. */
-#define CT_BUNDLED_SHAPES(X)                                                                       \
-    X(1, 9, 256, 3, 256, 2) X(2, 5, 256, 2, 256, 2) X(3, 3, 128, 3, 256, 2)
+#define CT_BUNDLED_SHAPES(X) X(1, 9, 256, 3, 256, 2) X(2, 5, 256, 2, 256, 2) X(3, 3, 128, 3, 256, 2)
 
 enum {
     CT_MAX_RUNS = 192,
@@ -62,7 +61,7 @@ typedef struct ct_filter {
     const void *data;
     int size[3], stride[3];
     int group_stride, source_stride, target_stride;
-    int run_step; /* from one tap of a run to the next */
+    int run_step;               /* from one tap of a run to the next */
     ct_divisor source_channels; /* in a group */
     ct_divisor height, width;
 } ct_filter;
@@ -96,8 +95,8 @@ typedef struct ct_sliding_params {
     int images, tile_rows, tile_columns, tiles;
     ct_divisor tiles_along[3];
     ct_divisor sets; /* of channels; blockIdx.x counts these, then parts of a filter gradient */
-    int free_shared;  /* the first byte after the boxes */
-    float *partials;  /* [part][tap][channel of a group of x][channel of y] */
+    int free_shared; /* the first byte after the boxes */
+    float *partials; /* [part][tap][channel of a group of x][channel of y] */
     int part_elements, parts;
     ct_divisor sum_lanes;
     int run_count, phase_count;

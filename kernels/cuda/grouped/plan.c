@@ -97,8 +97,9 @@ static void schedule(const ct_cuda_device *device, const ct_sliding_plan *plan, 
     /* Blocks overlap by chance, so some of a block's waiting always shows. */
     const double overlapped = in_turn / (double)ct_min(resident, on_sm);
     const double busiest = fmax(moving, working);
-    tile->seconds = (double)(on_sm * each) * (fmax(busiest, overlapped) + fmin(busiest, overlapped) / 4) +
-                    8.0 * (double)tile->parts * plan->params.part_elements / bandwidth;
+    tile->seconds =
+        (double)(on_sm * each) * (fmax(busiest, overlapped) + fmin(busiest, overlapped) / 4) +
+        8.0 * (double)tile->parts * plan->params.part_elements / bandwidth;
 }
 
 /* The next smaller side that cuts `positions` into nearly equal tiles; 0 after the last. */
@@ -172,8 +173,8 @@ convtune_status ct_sliding_choose_tile(ct_kernel *kernel, int tile_size, ct_erro
         plan_adding(kernel, best.parts);
     kernel->estimated_seconds =
         best.seconds + device->rates.launch_seconds * (plan->helper.module ? 2 : 1);
-    kernel->waste = fmax(1, 2 * best.cost.products * (double)best.tiles * plan->params.sets.divisor /
-                                ct_problem_flops(kernel->problem));
+    kernel->waste = fmax(1, 2 * best.cost.products * (double)best.tiles *
+                                plan->params.sets.divisor / ct_problem_flops(kernel->problem));
     return CONVTUNE_OK;
 }
 

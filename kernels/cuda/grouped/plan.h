@@ -49,7 +49,8 @@ convtune_status ct_sliding_choose_tile(ct_kernel *kernel, int tile_size, ct_erro
 /* The fewest warps, up to `warps`, that finish the jobs in as few rounds. */
 int ct_balance_warps(int64_t jobs, int warps);
 
-/* The staged pixels of all of a box's planes, and an estimate of those that are read from memory. */
+/* The staged pixels of all of a box's planes, and an estimate of those that are read from memory.
+ */
 double ct_staged_pixels(const ct_box *box);
 double ct_fetched_pixels(const ct_box *box);
 

@@ -69,7 +69,8 @@ CT_DEVICE void for_each_pixel(const ct_box &box, const Place &tile, int first, i
 
 /* Starts to copy one 16-byte chunk of every pixel. Eight neighbouring threads share a pixel. */
 template <class T>
-CT_DEVICE void stage_chunk(const ct_box &box, const Place &tile, int chunk, int channel, bool is_real)
+CT_DEVICE void stage_chunk(const ct_box &box, const Place &tile, int chunk, int channel,
+                           bool is_real)
 {
     const T *const data = static_cast<const T *>(box.data);
     const uint32_t start = static_cast<uint32_t>(tile.image) * box.image_stride + channel;

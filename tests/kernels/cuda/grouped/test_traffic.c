@@ -1,0 +1,130 @@
+/* The sliding kernels have no bank conflicts, move few bytes in vain, and need their waits. */
+#include "tests/emulator/ptx/waits.h"
+#include "tests/kernels/cuda/grouped/sliding.h"
+
+#include <stdio.h>
+
+/* Traces the candidate with the best estimate. */
+static emulator_counters trace(convtune_context *context, const convtune_problem *problem)
+{
+    convtune_plan *plan = tensor_candidates(context, problem, SLIDING_FAMILIES);
+    assert_ptr_equal(usable_candidate(plan, 0), convtune_plan_candidate(plan, 0));
+    test_tensors *tensors = test_tensors_create(context, problem);
+    convtune_run_args *args =
+        test_tensors_args(tensors, convtune_plan_describe(plan)->workspace_bytes);
+    emulator_trace(true);
+    assert_ok(convtune_run(plan, args));
+    const emulator_counters counters = emulator_read_counters();
+    emulator_trace(false);
+    assert_int_equal(emulator_calls("*safe*"), 0);
+    assert_true(counters.shared_requests > 0);
+    if (counters.load_conflicts || counters.store_conflicts)
+        fail_msg("%s has %lld and %lld bank conflicts on %s",
+                 convtune_plan_describe(plan)->algorithm, (long long)counters.load_conflicts,
+                 (long long)counters.store_conflicts, convtune_problem_describe(problem)->line);
+    test_tensors_destroy(tensors);
+    convtune_plan_destroy(plan);
+    return counters;
+}
+
+/* This covers staging and the helpers too. */
+static void no_kernel_has_bank_conflicts(void **state)
+{
+    (void)state;
+    static const char *const lines[] = {
+        "conv n=2 c=24 in=9x9 k=24 filter=3x3 pad=1 groups=24",
+        "conv n=2 c=24 in=9x9 k=24 filter=5x5 stride=3 groups=24 dtype=f16",
+        "conv n=1 c=32 in=9x9 k=32 filter=3x3 stride=2 groups=8",
+        "conv n=1 c=64 in=9x9 k=64 filter=3x3 pad=1 groups=16 dtype=bf16",
+        "conv n=1 c=64 in=13x13 k=64 filter=3x3 stride=2 pad=1 groups=2 dtype=bf16",
+        "conv n=1 c=96 in=40 k=96 filter=8 pad=4 groups=2 dtype=bf16",
+        "conv n=1 c=3 in=18x18 k=64 filter=7x7 stride=2 pad=3 dtype=bf16",
+        "conv n=1 c=3 in=16x16 k=96 filter=4x4 stride=4 dtype=bf16",
+    };
+    convtune_context *context = tensor_context(90, 2);
+    for (int i = 0; i < CT_COUNT(lines) * CT_COUNT(pass_names); i++) {
+        convtune_problem *problem = test_problem("%s pass=%s", lines[i / 3], pass_names[i % 3]);
+        trace(context, problem);
+        convtune_problem_destroy(problem);
+    }
+    gpu_finish(context);
+}
+
+/* Every block's sectors count, as if no cache served a halo, and so do the gradient's parts. */
+static void depthwise_kernels_move_little_more_than_they_must(void **state)
+{
+    (void)state;
+    static const struct {
+        int images, channels, height, width, filter, stride;
+    } layers[] = {
+        {2, 32, 112, 112, 3, 1}, {1, 64, 112, 112, 3, 2}, {4, 48, 56, 56, 3, 1},
+        {8, 64, 28, 28, 3, 2},   {16, 64, 14, 14, 3, 1},  {48, 64, 7, 7, 3, 1},
+        {2, 64, 56, 56, 7, 1},   {4, 64, 28, 28, 7, 1},   {16, 64, 14, 14, 7, 1},
+        {64, 64, 7, 7, 7, 1},    {8, 64, 1, 400, 31, 1},
+    };
+    convtune_context *context = tensor_context(90, 1);
+    for (int i = 0; i < CT_COUNT(layers) * CT_COUNT(pass_names); i++) {
+        const int n = layers[i / 3].images, c = layers[i / 3].channels;
+        const int height = layers[i / 3].height, width = layers[i / 3].width;
+        const int columns = layers[i / 3].filter, rows = height > 1 ? columns : 1;
+        const int stride = layers[i / 3].stride;
+        convtune_problem *problem = test_problem(
+            "conv n=%d c=%d in=%dx%d k=%d filter=%dx%d stride=%d pad=%d:%dx%d groups=%d "
+            "dtype=bf16 pass=%s",
+            n, c, height, width, c, rows, columns, stride, rows / 2, rows / 2, columns / 2, c,
+            pass_names[i % 3]);
+        const emulator_counters counters = trace(context, problem);
+        const double pixels = n * height * width * (1 + 1.0 / (stride * stride));
+        const double ratio = (double)(counters.block_load_bytes + counters.block_store_bytes) /
+                             (2 * c * (pixels + rows * columns));
+        print_message("%.2f %s\n", ratio, convtune_problem_describe(problem)->line);
+        assert_true(ratio >= 1);
+        convtune_problem_destroy(problem);
+    }
+    gpu_finish(context);
+}
+
+static void note_result(void *user, const convtune_check_result *result)
+{
+    *(bool *)user &= result->ok;
+}
+
+/* A fault is sticky, so each run has its own context. */
+static bool is_right(const char *line)
+{
+    convtune_context *context = tensor_context(90, 1);
+    convtune_problem *problem = test_problem("%s", line);
+    const convtune_check_options options = {
+        .size = sizeof options, .only = SLIDING_FAMILIES, .all = true};
+    bool ok = true;
+    ok &= convtune_check(context, problem, &options, note_result, &ok) == CONVTUNE_OK;
+    convtune_problem_destroy(problem);
+    convtune_context_destroy(context);
+    return ok;
+}
+
+/* All kernels wait for their tile through one function. */
+static void removing_the_wait_is_caught(void **state)
+{
+    (void)state;
+    const char *line = "conv n=1 c=8 in=6x6 k=8 filter=3x3 groups=8 pass=fwd";
+    emulator_note_waits();
+    assert_true(is_right(line));
+    assert_non_null(emulator_noted_wait(0));
+    for (int wait = 0; emulator_noted_wait(wait); wait++) {
+        emulator_remove_wait(wait);
+        if (is_right(line))
+            fail_msg("it passes without the wait at %s", emulator_noted_wait(wait));
+    }
+    emulator_remove_wait(-1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(no_kernel_has_bank_conflicts),
+        cmocka_unit_test(depthwise_kernels_move_little_more_than_they_must),
+        cmocka_unit_test(removing_the_wait_is_caught),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
