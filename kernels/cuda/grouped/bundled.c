@@ -94,11 +94,13 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
     double staging = ct_staged_pixels(&params->source) * own->slab_channels / 40;
     if (own->is_unfolded) {
         fetched = params->source.channels * plan->axes[2].stride;
-        staging *= 3;
+        /* One pass for each cache line that a warp's load of one element touches. */
+        const double lines = fmax(32.0 / params->tile_columns, 1) + fetched / 2;
+        staging += ct_staged_pixels(&params->source) / 32 * own->row_channels * lines;
     }
     const double results =
         (double)params->tile_rows * params->tile_columns * params->phase_count * own->slab_columns;
-    cost.bytes = 2 * (ct_fetched_pixels(&params->source) * fetched + results);
+    cost.bytes = 2 * (ct_fetched_pixels(params) * fetched + results);
     if (plan->is_wgrad) {
         const int64_t jobs = own->slab_jobs.divisor * ct_ceil_div(own->steps, shape->steps);
         const double turns = (double)(jobs * ct_ceil_div(pixels, 16));

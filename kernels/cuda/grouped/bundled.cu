@@ -113,16 +113,6 @@ CT_DEVICE void multiply_job(const Params &params, const Job &job, const ct_phase
     }
 }
 
-/* False for a pixel of the halo, or beyond the tile or the target. */
-CT_DEVICE bool place_of_pixel(const Params &params, const Place &tile, const ct_phase &phase,
-                              int pixel, Place &at)
-{
-    const int column = split_off(pixel, params.source.pitch);
-    at = place_in_target(params.target,
-                         {tile.image, tile.depth, tile.row + pixel, tile.column + column}, phase);
-    return column < params.tile_columns && pixel < params.tile_rows && is_inside(params.target, at);
-}
-
 /* The sums that a lane has for the upper or lower pixel of a fragment. */
 template <int count>
 CT_DEVICE void pick_half(float (&values)[count], const float (&sums)[2 * count], int half)
@@ -132,62 +122,77 @@ CT_DEVICE void pick_half(float (&values)[count], const float (&sums)[2 * count],
         values[i] = half ? sums[i / 2 * 4 + 2 + i % 2] : sums[i / 2 * 4 + i % 2];
 }
 
+template <int fragments>
+CT_DEVICE void finish_job(const Params &params, const Job &job,
+                          float (&sums)[job_fragments][8 * fragments])
+{
+    float bias[8 * fragments];
+    CT_UNROLL
+    for (int i = 0; i < 4 * fragments; i++) {
+        const int column = job.first_column + column_of_sum(fragments, lane_index() % 4, i);
+        bias[i / 2 * 4 + i % 2] = bias[i / 2 * 4 + 2 + i % 2] =
+            channel_bias(params.target, min(column, params.bundled.columns - 1));
+    }
+    CT_UNROLL
+    for (auto &fragment : sums)
+        finish_directly(params.target, fragment, bias);
+}
+
 template <class T, int fragments>
-CT_DEVICE void store_job(const Params &params, const Place &tile, const ct_phase &phase,
+CT_DEVICE void store_job(const Params &params, const Place &corner, const Room &room,
                          const Job &job, const float (&sums)[job_fragments][8 * fragments])
 {
     constexpr int count = 4 * fragments, piece = piece_columns(fragments);
     const ct_target &target = params.target;
-    const int t = lane_index() % 4, columns = params.bundled.columns;
-    float bias[count] = {};
-    if (target.epilogue.bias) {
-        CT_UNROLL
-        for (int i = 0; i < count; i++)
-            bias[i] = channel_bias(
-                target, min(job.first_column + column_of_sum(fragments, t, i), columns - 1));
-    }
+    const int first = job.first_column + column_of_sum(fragments, lane_index() % 4, 0);
+    const int origin = pixel_offset(target.stride, corner) + first;
     CT_UNROLL
-    for (int row = 0; row < 2 * job_fragments; row++) {
-        Place at;
-        if (!place_of_pixel(params, tile, phase, job.first_pixel + 8 * row + lane_index() / 4, at))
+    for (int half = 0; half < 2 * job_fragments; half++) {
+        int row = job.first_pixel + 8 * half + lane_index() / 4;
+        const int column = split_off(row, params.source.pitch);
+        if (row >= room.rows || column >= room.columns)
             continue;
         float values[count];
-        pick_half(values, sums[row / 2], row % 2);
-        T *const out = static_cast<T *>(target.epilogue.out) + pixel_offset(target.stride, at);
+        pick_half(values, sums[half / 2], half % 2);
+        T *const out = static_cast<T *>(target.epilogue.out) +
+                       (origin + row * target.row_stride + column * target.column_stride);
         CT_UNROLL
         for (int i = 0; i < count; i += piece) {
-            const int column = job.first_column + column_of_sum(fragments, t, i);
-            if (column < columns)
-                store_global(as_vector<piece>(out + column),
-                             finish_directly<T, piece>(target, values + i, bias + i));
+            if (first + column_of_sum(fragments, 0, i) < params.bundled.columns)
+                store_global(as_vector<piece>(out + column_of_sum(fragments, 0, i)),
+                             narrow<T, piece>(values + i));
         }
     }
 }
 
 template <int fragments>
-CT_DEVICE void scatter_job(const Params &params, const Place &tile, const ct_phase &phase,
+CT_DEVICE void scatter_job(const Params &params, const Place &corner, const Room &room,
                            const Job &job, float (&sums)[job_fragments][8 * fragments])
 {
+    const ct_target &target = params.target;
     CT_NO_UNROLL
-    for (int row = 0; row < 2 * job_fragments; row++) {
+    for (int half = 0; half < 2 * job_fragments; half++) {
         float values[4 * fragments];
-        pick_half(values, sums[0], row % 2);
-        if (row % 2) {
+        pick_half(values, sums[0], half % 2);
+        if (half % 2) {
             CT_UNROLL
             for (int i = 1; i < job_fragments; i++)
                 memcpy(sums[i - 1], sums[i], sizeof sums[i]);
         }
-        Place first;
-        if (!place_of_pixel(params, tile, phase, job.first_pixel + 8 * row + lane_index() / 4,
-                            first))
+        int row = job.first_pixel + 8 * half + lane_index() / 4;
+        const int column = split_off(row, params.source.pitch);
+        if (row >= room.rows || column >= room.columns)
             continue;
         drain(values, [&](int i, float sum) {
             const int index = job.first_column + column_of_sum(fragments, lane_index() % 4, i);
-            const Column column = unfold_column(params, index);
-            const Place at = {first.image, first.depth, first.row + column.row_phase,
-                              first.column + column.column_phase};
-            if (index < params.bundled.columns && is_inside(params.target, at))
-                finish_anywhere(params.target, at, column.channel, sum);
+            if (index >= params.bundled.columns)
+                return;
+            const Column folded = unfold_column(params, index);
+            Place at = moved(target, corner, row, column);
+            at.row += folded.row_phase;
+            at.column += folded.column_phase;
+            if (at.row < target.size[1] && at.column < target.size[2])
+                finish_anywhere(target, at, folded.channel, sum);
         });
     }
 }
@@ -213,10 +218,15 @@ CT_DEVICE void slide_bundles(const Params &params)
                 continue;
             float sums[job_fragments][8 * fragments] = {};
             multiply_job<T, fragments>(params, job, params.phases[phase], sums);
-            if (params.target.is_direct)
-                store_job<T, fragments>(params, tile, params.phases[phase], job, sums);
-            else
-                scatter_job<fragments>(params, tile, params.phases[phase], job, sums);
+            const Place corner = place_in_target(params.target, tile, params.phases[phase]);
+            const Room room = room_in_tile(params, tile, params.phases[phase]);
+            if (!params.target.is_direct) {
+                scatter_job<fragments>(params, corner, room, job, sums);
+                continue;
+            }
+            if (!params.target.epilogue.is_plain)
+                finish_job<fragments>(params, job, sums);
+            store_job<T, fragments>(params, corner, room, job, sums);
         }
         __syncthreads();
     }

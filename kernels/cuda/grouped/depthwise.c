@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct strip_shape {
-    int strip, threads, blocks_per_sm;
+    int strip, threads, blocks_per_sm, wgrad_blocks_per_sm;
 } strip_shape;
 
 #define SHAPE(...) {__VA_ARGS__},
@@ -49,7 +49,7 @@ static int per_word(const ct_sliding_params *params)
 
 static int64_t item_bytes(const ct_sliding_params *params)
 {
-    return (int64_t)params->depthwise.longest_run.divisor * CT_SLOT_WORDS * 4 * per_word(params);
+    return (int64_t)params->depthwise.item_words * 4 * per_word(params);
 }
 
 /* Taps times a group's channels. */
@@ -75,8 +75,8 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
         .products = 32.0 * channels * own->strips * strip * terms(params),
     };
     const double read = channels == 2 ? 3 : 2, outputs = strip * params->phase_count;
-    double for_strip =
-        (strip * channels + read + 1) * terms(params) + ((strip - 1) * read + 16) * own->items;
+    double for_strip = (strip * channels + read + 1) * terms(params) +
+                       ((strip - 1) * read + (plan->is_wgrad ? 20 : 26)) * own->items;
     double staged = ct_staged_pixels(&params->source), turns = own->strips;
     if (plan->is_wgrad) {
         cost.portions = (int)ct_ceil_div(own->items, plan->most_warps);
@@ -95,10 +95,10 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
         cost.most_tiles = 4;
         turns = (double)ct_round_up(own->strips, cost.warps);
         for_strip +=
-            40 * params->phase_count + outputs * channels * (params->target.is_direct ? 6 : 100);
+            130 * params->phase_count + outputs * channels * (params->target.is_direct ? 2 : 120);
     }
-    cost.cycles = (turns * for_strip + 5 * staged + 100 * cost.warps) / 4;
-    cost.bytes = PIXEL_BYTES * (ct_fetched_pixels(&params->source) + own->strips * outputs);
+    cost.cycles = (turns * for_strip + 8 * staged + 250 * cost.warps) / 4;
+    cost.bytes = PIXEL_BYTES * (ct_fetched_pixels(params) + own->strips * outputs);
     return cost;
 }
 
@@ -124,9 +124,10 @@ static void describe_items(ct_sliding_params *params)
     own->longest_run = ct_make_divisor(longest);
     own->group_shift = (int)params->filter.source_channels.shift;
     own->items = params->run_count << own->group_shift;
-    const bool fits_whole = own->items * item_bytes(params) <= WHOLE_FILTER_BYTES;
-    while (fits_whole ? 1 << own->band_shift < own->items
-                      : item_bytes(params) << (own->band_shift + 1) <= BAND_BYTES)
+    own->item_words = (int)longest * CT_SLOT_WORDS;
+    own->is_banded = own->items * item_bytes(params) > WHOLE_FILTER_BYTES;
+    while (own->is_banded ? item_bytes(params) << (own->band_shift + 1) <= BAND_BYTES
+                          : 1 << own->band_shift < own->items)
         own->band_shift++;
 }
 
@@ -144,7 +145,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     describe_items(&plan->params);
     plan->column_unit = shape->strip;
     plan->most_warps = shape->threads / 32;
-    plan->sm_warps = plan->most_warps * shape->blocks_per_sm;
+    plan->sm_warps =
+        plan->most_warps * (plan->is_wgrad ? shape->wgrad_blocks_per_sm : shape->blocks_per_sm);
     plan->fit = fit;
     plan->function.module = &ct_cuda_module_depthwise;
     snprintf(plan->function.name, sizeof plan->function.name, "ct_depthwise_%s_%s_%d",

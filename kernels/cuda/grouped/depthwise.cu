@@ -138,60 +138,97 @@ CT_DEVICE void slide_run(float (&sums)[strip * per_word<T>], const char *pixels,
     }
 }
 
+/* Stores the first `count` positions of a strip. */
 template <class T, int strip>
-CT_DEVICE void store_strip(const ct_target &target, const Place &at, int channel,
-                           const Floats<T> &bias, float (&sums)[strip * per_word<T>])
+CT_DEVICE void store_strip(T *out, int stride, int count, const float (&sums)[strip * per_word<T>])
 {
-    constexpr int count = per_word<T>;
-    const int step = target.step[2], room = target.size[2] - at.column;
-    if (!target.is_direct) {
-        drain(sums, [&](int i, float sum) {
-            const int along = i / count * step;
-            if (along < room)
-                finish_anywhere(target, {at.image, at.depth, at.row, at.column + along},
-                                channel + i % count, sum);
-        });
-        return;
-    }
-    T *const out =
-        static_cast<T *>(target.epilogue.out) + pixel_offset(target.stride, at) + channel;
-    const int64_t stride = int64_t{step} * target.stride[width_axis];
-    CT_UNROLL
-    for (int i = 0; i < strip; i++) {
-        const auto result = finish_directly<T, count>(target, &sums[i * count], bias.elements);
-        if (i * step < room)
-            store_global(as_vector<count>(out + i * stride), result);
+    const auto store = [&](int i) {
+        store_global(as_vector<per_word<T>>(out + int64_t{stride} * i),
+                     narrow<T, per_word<T>>(&sums[i * per_word<T>]));
+    };
+    if (count >= strip) {
+        CT_UNROLL
+        for (int i = 0; i < strip; i++)
+            store(i);
+    } else {
+        CT_UNROLL
+        for (int i = 0; i < strip - 1; i++) {
+            if (i < count)
+                store(i);
+        }
     }
 }
 
 /* Sums a strip in one phase. A filter too large for shared memory comes in bands, so all warps call
  * this together, even those with no strip. */
 template <class T, int strip>
-CT_DEVICE void sum_strip(const Params &params, const ct_phase &phase, const char *pixels,
+CT_DEVICE void sum_strip(const Params &params, int item, int end, const char *pixels,
                          bool has_strip, int &band, float (&sums)[strip * per_word<T>])
 {
     const ct_depthwise_params &plan = params.depthwise;
-    const int shift = group_shift<T>(params), end = phase.end_run << shift;
-    const int item_words = size_of(plan.longest_run) * CT_SLOT_WORDS;
-    for (int item = phase.first_run << shift; item < end;) {
-        if (item >> plan.band_shift != band) {
-            band = item >> plan.band_shift;
-            __syncthreads();
-            stage_weights<T>(params, band);
-            __syncthreads();
+    const auto *const weights =
+        reinterpret_cast<const Floats<T> *>(shared_memory() + params.free_shared) + lane_index();
+    while (item < end) {
+        int band_end = end;
+        if (plan.is_banded) {
+            if (item >> plan.band_shift != band) {
+                band = item >> plan.band_shift;
+                __syncthreads();
+                stage_weights<T>(params, band);
+                __syncthreads();
+            }
+            band_end = min(end, (band + 1) << plan.band_shift);
         }
-        const int band_end = min(end, (band + 1) << plan.band_shift);
-        const Floats<T> *weights =
-            reinterpret_cast<const Floats<T> *>(shared_memory() + params.free_shared) +
-            (item - (band << plan.band_shift)) * item_words + lane_index();
+        const Floats<T> *next = weights + (item - (band << plan.band_shift)) * plan.item_words;
         CT_NO_UNROLL
-        for (; has_strip && item < band_end; item++, weights += item_words) {
+        for (; has_strip && item < band_end; item++, next += plan.item_words) {
             const char *const first = pixels + item_byte<T>(params, item);
-            with_length(params.runs[item >> shift].length, [&](auto length) {
-                slide_run<T, strip, decltype(length)::value>(sums, first, weights);
+            with_length(params.runs[item >> group_shift<T>(params)].length, [&](auto length) {
+                slide_run<T, strip, decltype(length)::value>(sums, first, next);
             });
         }
         item = band_end;
+    }
+}
+
+/* One phase of a staged tile. A strip is few instructions, so all that can be is worked out first.
+ */
+template <class T, int strip>
+CT_DEVICE void slide_phase(const Params &params, const ct_phase &phase, const Place &tile,
+                           int channel, const float (&bias)[per_word<T>], int &band)
+{
+    const ct_depthwise_params &plan = params.depthwise;
+    const ct_target &target = params.target;
+    const Place corner = place_in_target(target, tile, phase);
+    const Room room = room_in_tile(params, tile, phase);
+    const int first_item = phase.first_run << group_shift<T>(params);
+    const int end_item = phase.end_run << group_shift<T>(params);
+    const int origin = pixel_offset(target.stride, corner) + channel;
+    const int warp = static_cast<int>(warp_index());
+    for (int first = 0; first < plan.strips; first += warp_count()) {
+        int row = first + warp;
+        const int column = split_off(row, plan.row_strips) * strip;
+        const char *const pixels =
+            shared_memory() + (row * size_of(params.source.pitch) + column) * pixel_bytes;
+        const bool has_strip = row < room.rows && column < room.columns;
+        float sums[strip * per_word<T>] = {};
+        sum_strip<T, strip>(params, first_item, end_item, pixels, has_strip, band, sums);
+        if (!has_strip || tile.image >= params.images)
+            continue;
+        if (target.is_direct) {
+            if (!target.epilogue.is_plain)
+                finish_directly(target, sums, bias);
+            const int offset = origin + row * target.row_stride + column * target.column_stride;
+            store_strip<T, strip>(static_cast<T *>(target.epilogue.out) + offset,
+                                  target.column_stride, room.columns - column, sums);
+            continue;
+        }
+        drain(sums, [&](int i, float sum) {
+            const int along = column + i / per_word<T>;
+            if (along < room.columns)
+                finish_anywhere(target, moved(target, corner, row, along),
+                                channel + i % per_word<T>, sum);
+        });
     }
 }
 
@@ -199,38 +236,25 @@ CT_DEVICE void sum_strip(const Params &params, const ct_phase &phase, const char
 template <class T, int strip>
 CT_DEVICE void slide_strips(const Params &params)
 {
-    const ct_depthwise_params &plan = params.depthwise;
     const Owner owner = owner_of_word<T>(params, blockIdx.x, lane_index());
-    const int warp = static_cast<int>(warp_index());
-    Floats<T> bias;
+    float bias[per_word<T>];
     CT_UNROLL
     for (int i = 0; i < per_word<T>; i++)
         bias[i] = channel_bias(params.target, owner.channel + i);
 
     int band = -1;
     for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
-        const Place tile = place_of_tile(params, index);
-        const int image = tile.image * plan.set_images + owner.image;
+        Place tile = place_of_tile(params, index);
         stage_set<T>(params, params.source, blockIdx.x, tile);
-        if (band < 0)
-            stage_weights<T>(params, band = 0);
-        await_staging();
-        for (int first = 0; first < plan.strips; first += warp_count()) {
-            int row = first + warp;
-            const int column = split_off(row, plan.row_strips) * strip;
-            const char *const pixels =
-                shared_memory() + (row * size_of(params.source.pitch) + column) * pixel_bytes;
-            const Place position = {image, tile.depth, tile.row + row, tile.column + column};
-            CT_NO_UNROLL
-            for (int phase = 0; phase < params.phase_count; phase++) {
-                const Place at = place_in_target(params.target, position, params.phases[phase]);
-                const bool has_strip = row < params.tile_rows && is_inside(params.target, at);
-                float sums[strip * per_word<T>] = {};
-                sum_strip<T, strip>(params, params.phases[phase], pixels, has_strip, band, sums);
-                if (has_strip && image < params.images)
-                    store_strip<T, strip>(params.target, at, owner.channel, bias, sums);
-            }
+        if (band < 0) {
+            band = 0;
+            stage_weights<T>(params, band);
         }
+        await_staging();
+        tile.image = tile.image * params.depthwise.set_images + owner.image;
+        CT_NO_UNROLL
+        for (int phase = 0; phase < params.phase_count; phase++)
+            slide_phase<T, strip>(params, params.phases[phase], tile, owner.channel, bias, band);
         __syncthreads();
     }
 }
@@ -308,10 +332,10 @@ CT_DEVICE void correlate_strips(const Params &params)
 
 } // namespace ct::sliding
 
-#define CT_TYPED(name, T, strip, threads, blocks)                                                  \
+#define CT_TYPED(name, T, strip, threads, blocks, wgrad_blocks)                                    \
     CT_KERNEL(ct_depthwise_slide_##name##_##strip, ct_sliding_params, threads, blocks,             \
               ct::sliding::slide_strips<T, strip>)                                                 \
-    CT_KERNEL(ct_depthwise_wgrad_##name##_##strip, ct_sliding_params, threads, blocks,             \
+    CT_KERNEL(ct_depthwise_wgrad_##name##_##strip, ct_sliding_params, threads, wgrad_blocks,       \
               ct::sliding::correlate_strips<T, strip>)
 #define CT_SHAPE(...)                                                                              \
     CT_TYPED(f16, ct::f16, __VA_ARGS__)                                                            \

@@ -107,6 +107,8 @@ static ct_target describe_target(const ct_problem *problem, const ct_axis *axes)
         target.size[d] = (int)out->size[CT_DEPTH + d];
         target.step[d] = is_backward(&axes[d]) ? axes[d].stride : 1;
     }
+    target.row_stride = (int)(target.step[1] * out->stride[CT_HEIGHT]);
+    target.column_stride = (int)(target.step[2] * out->stride[CT_WIDTH]);
     return target;
 }
 
@@ -240,8 +242,11 @@ static void add_row(const ct_axis *width, int phase, int longest, axis_tap *taps
 static void add_phase(const ct_axis *axes, int number, int longest, ct_sliding_params *params)
 {
     ct_phase *const phase = &params->phases[number];
-    for (int d = CT_SPATIAL - 1; d >= 0; number /= axes[d--].phases)
+    for (int d = CT_SPATIAL - 1; d >= 0; number /= axes[d--].phases) {
         phase->offset[d] = (uint8_t)(number % axes[d].phases);
+        phase->positions[d] =
+            (int)ct_ceil_div(params->target.size[d] - phase->offset[d], params->target.step[d]);
+    }
     phase->first_run = (uint8_t)params->run_count;
     for (int row = 0; row < axes[0].taps * axes[1].taps && params->run_count <= CT_MAX_RUNS;
          row++) {

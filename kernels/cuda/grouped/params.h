@@ -9,8 +9,9 @@
 
 #include "kernels/cuda/params.h"
 
-/* Positions in a strip; most threads in a block; blocks of that size on an SM. */
-#define CT_DEPTHWISE_SHAPES(X) X(8, 256, 4) X(14, 256, 2)
+/* Positions in a strip; most threads in a block; blocks of that size on an SM, for sliding and
+ * for the filter gradient. */
+#define CT_DEPTHWISE_SHAPES(X) X(8, 256, 4, 4) X(14, 256, 2, 3)
 
 /* Fragments of 16 columns in a job; a filter gradient's steps in a job; then threads and blocks as
  * above, for sliding and for the filter gradient. */
@@ -18,7 +19,7 @@
 
 enum {
     CT_MAX_RUNS = 192,
-    CT_MAX_PHASES = 64,
+    CT_MAX_PHASES = 36,
     CT_MAX_UNFOLDED = 64,
     CT_LONGEST_RUN = 7,
     CT_LINE_CHUNKS = 8, /* chunks of 16 bytes that span the banks of shared memory */
@@ -36,6 +37,7 @@ typedef struct ct_run {
 typedef struct ct_phase {
     uint8_t first_run, end_run;
     uint8_t offset[3];
+    int positions[3]; /* that lie inside the target */
 } ct_phase;
 
 /* What a block stages of a tensor. Pixel i of plane p comes from (position + i) * step + p + origin
@@ -53,6 +55,7 @@ typedef struct ct_target {
     ct_cuda_epilogue epilogue;
     int size[3], step[3];
     int stride[6], bias_stride[6]; /* by the problem's axes */
+    int row_stride, column_stride; /* from one position to the next */
     ct_divisor channels, group_channels;
     bool is_direct; /* vectors can be stored, with no more than alpha, a channel's bias and ReLU */
 } ct_target;
@@ -69,7 +72,8 @@ typedef struct ct_filter {
 /* An item is a run with one of a group's source channels. */
 typedef struct ct_depthwise_params {
     ct_divisor image_chunks, row_strips, longest_run;
-    int set_images, strips, items, group_shift, band_shift;
+    int set_images, strips, items, item_words, group_shift, band_shift;
+    bool is_banded;
     ct_divisor block_items; /* the rest are for the filter gradient */
     int shares;
 } ct_depthwise_params;

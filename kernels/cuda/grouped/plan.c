@@ -22,10 +22,17 @@ double ct_staged_pixels(const ct_box *box)
     return (double)box->plane_pixels * box->planes[0] * box->planes[1] * box->planes[2];
 }
 
-double ct_fetched_pixels(const ct_box *box)
+double ct_fetched_pixels(const ct_sliding_params *params)
 {
-    return fmin(ct_staged_pixels(box), (double)box->planes[0] * fmin(box->extent[1], box->size[1]) *
-                                           fmin(box->extent[2], box->size[2]));
+    const ct_box *const box = &params->source;
+    const int sides[CT_SPATIAL] = {1, params->tile_rows, params->tile_columns};
+    double pixels = box->planes[0];
+    for (int d = 1; d < CT_SPATIAL; d++) {
+        const double tiles = params->tiles_along[d].divisor;
+        const double halo = fmax(box->extent[d] - (double)sides[d] * box->step[d], 0);
+        pixels *= fmin(box->extent[d], (box->size[d] + (tiles - 1) * halo) / tiles);
+    }
+    return fmin(ct_staged_pixels(box), pixels);
 }
 
 convtune_status ct_sliding_begin(ct_kernel *kernel, int longest_run, ct_error *error)
@@ -62,44 +69,58 @@ static tiling fit_tile(ct_sliding_plan *plan, int tile_size, int rows, int colum
         ct_min(ct_max(plan->sm_warps / blocks_of_size[tile_size], LEAST_WARPS), plan->most_warps);
     params->tile_rows = rows;
     params->tile_columns = columns;
-    tiling result = {rows, columns, .cost = plan->fit(plan, (int)warps),
-                     .tiles = ct_ceil_div(params->images, plan->set_images)};
+    tiling result = {rows, columns, .tiles = ct_ceil_div(params->images, plan->set_images)};
     const int extent[CT_SPATIAL] = {1, rows, columns};
     for (int d = 0; d < CT_SPATIAL; d++) {
         params->tiles_along[d] = ct_make_divisor(ct_ceil_div(plan->axes[d].positions, extent[d]));
         result.tiles *= params->tiles_along[d].divisor;
     }
+    result.cost = plan->fit(plan, (int)warps);
     return result;
 }
 
-/* A filter gradient gets one wave of blocks, since each leaves a part to add. The other passes get
- * several, which the hardware balances. */
-static void schedule(const ct_cuda_device *device, const ct_sliding_plan *plan, tiling *tile)
+static double estimate(const ct_cuda_device *device, const ct_sliding_plan *plan,
+                       const tiling *tile, int64_t resident)
 {
     const ct_tile_cost *const cost = &tile->cost;
+    const double cycle = 256.0 * device->sm_count / device->rates.f32_flops;
+    const double bandwidth = 0.85 * device->rates.memory_bytes;
+    /* Portions mostly find their tile in the L2 cache. */
+    const double moving = cost->bytes / sqrt(cost->portions) * device->sm_count / bandwidth;
+    const double working = cost->cycles * cycle;
+    const int64_t blocks = plan->params.sets.divisor * tile->splits * cost->portions;
+    const int64_t on_sm = ct_ceil_div(blocks, device->sm_count);
+    /* Blocks overlap only by chance, so some of the lesser time shows too. */
+    const double in_turn =
+        (moving + working + LATENCY_CYCLES * cycle) / (double)ct_min(resident, on_sm);
+    const double busiest = fmax(moving, working) + fmin(moving, working) / 4;
+    const double each = fmax(busiest, in_turn) + fmin(busiest, in_turn) / 8;
+    return each * (double)(on_sm * ct_ceil_div(tile->tiles, tile->splits)) +
+           8.0 * (double)tile->parts * plan->params.part_elements / bandwidth;
+}
+
+/* A filter gradient gets one wave of blocks at most, since each leaves a part to add. The other
+ * passes get several, which the hardware balances. */
+static void schedule(const ct_cuda_device *device, const ct_sliding_plan *plan, tiling tile,
+                     tiling *best)
+{
+    const ct_tile_cost *const cost = &tile.cost;
     const int64_t resident =
         ct_min(device->shared_per_sm / (cost->shared_bytes + RESERVED_SHARED_BYTES),
                plan->sm_warps / cost->warps);
     const int64_t across = (int64_t)plan->params.sets.divisor * cost->portions;
-    const int64_t room = ct_max((plan->is_wgrad ? 1 : 4) * resident * device->sm_count / across, 1);
-    int64_t each = ct_min(ct_ceil_div(tile->tiles, room), cost->most_tiles);
-    if (!plan->is_wgrad)
-        each = ct_max(each, ct_ceil_div(tile->tiles, CT_CUDA_MAX_GRID_YZ));
-    tile->splits = ct_ceil_div(tile->tiles, each);
-    tile->parts = plan->is_wgrad ? tile->splits * cost->block_parts : 0;
-
-    const double cycle = 256.0 * device->sm_count / device->rates.f32_flops;
-    const double bandwidth = 0.85 * device->rates.memory_bytes;
-    const double moving = cost->bytes / sqrt(cost->portions) * device->sm_count / bandwidth;
-    const double working = cost->cycles * cycle;
-    const int64_t on_sm = ct_ceil_div(across * tile->splits, device->sm_count);
-    const double in_turn = moving + working + LATENCY_CYCLES * cycle;
-    /* Blocks overlap by chance, so some of a block's waiting always shows. */
-    const double overlapped = in_turn / (double)ct_min(resident, on_sm);
-    const double busiest = fmax(moving, working);
-    tile->seconds =
-        (double)(on_sm * each) * (fmax(busiest, overlapped) + fmin(busiest, overlapped) / 4) +
-        8.0 * (double)tile->parts * plan->params.part_elements / bandwidth;
+    const int64_t most = plan->is_wgrad ? resident : 4 * resident;
+    for (int64_t on_sm = plan->is_wgrad ? 1 : most; on_sm <= most; on_sm++) {
+        const int64_t room = ct_max(on_sm * device->sm_count / across, 1);
+        int64_t each = ct_min(ct_ceil_div(tile.tiles, room), cost->most_tiles);
+        if (!plan->is_wgrad)
+            each = ct_max(each, ct_ceil_div(tile.tiles, CT_CUDA_MAX_GRID_YZ));
+        tile.splits = ct_ceil_div(tile.tiles, each);
+        tile.parts = plan->is_wgrad ? tile.splits * cost->block_parts : 0;
+        tile.seconds = estimate(device, plan, &tile, resident);
+        if (tile.splits <= CT_CUDA_MAX_GRID_YZ && tile.seconds < best->seconds)
+            *best = tile;
+    }
 }
 
 /* The next smaller side that cuts `positions` into nearly equal tiles; 0 after the last. */
@@ -122,14 +143,11 @@ static tiling best_tiling(const ct_cuda_device *device, ct_sliding_plan *plan, i
     for (int columns = first_side(width, plan->column_unit); columns;
          columns = next_side(width, plan->column_unit, columns)) {
         for (int rows = first_side(height, 1); rows; rows = next_side(height, 1, rows)) {
-            tiling next = fit_tile(plan, tile_size, rows, columns);
+            const tiling next = fit_tile(plan, tile_size, rows, columns);
             if (next.cost.shared_bytes <= shared_limit(device, tile_size - 1))
                 break;
-            if (next.cost.shared_bytes > shared_limit(device, tile_size))
-                continue;
-            schedule(device, plan, &next);
-            if (next.splits <= CT_CUDA_MAX_GRID_YZ && next.seconds < best.seconds)
-                best = next;
+            if (next.cost.shared_bytes <= shared_limit(device, tile_size))
+                schedule(device, plan, next, &best);
         }
     }
     return best;

@@ -49,10 +49,11 @@ convtune_status ct_sliding_choose_tile(ct_kernel *kernel, int tile_size, ct_erro
 /* The fewest warps, up to `warps`, that finish the jobs in as few rounds. */
 int ct_balance_warps(int64_t jobs, int warps);
 
-/* The staged pixels of all of a box's planes, and an estimate of those that are read from memory.
- */
+/* The staged pixels of all of a box's planes. */
 double ct_staged_pixels(const ct_box *box);
-double ct_fetched_pixels(const ct_box *box);
+
+/* About how many of the source's staged pixels are no padding, in the average tile. */
+double ct_fetched_pixels(const ct_sliding_params *params);
 
 convtune_status ct_sliding_load(ct_kernel *kernel, ct_error *error);
 convtune_status ct_sliding_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);

@@ -100,15 +100,31 @@ CT_DEVICE Place place_in_target(const ct_target &target, const Place &at, const 
             at.column * target.step[2] + phase.offset[2]};
 }
 
-CT_DEVICE bool is_inside(const ct_target &target, const Place &at)
+CT_DEVICE Place moved(const ct_target &target, const Place &at, int rows, int columns)
 {
-    return at.depth < target.size[0] && at.row < target.size[1] && at.column < target.size[2];
+    return {at.image, at.depth, at.row + rows * target.step[1],
+            at.column + columns * target.step[2]};
 }
 
+/* The positions of a tile that a phase has results for. */
+struct Room {
+    int rows, columns;
+};
+
+CT_DEVICE Room room_in_tile(const Params &params, const Place &tile, const ct_phase &phase)
+{
+    const int rows = min(params.tile_rows, phase.positions[1] - tile.row);
+    return {tile.depth < phase.positions[0] ? rows : 0,
+            min(params.tile_columns, phase.positions[2] - tile.column)};
+}
+
+/* It may wrap for a place outside the target. */
 CT_DEVICE int pixel_offset(const int (&stride)[6], const Place &at)
 {
-    return at.image * stride[outer_axis] + at.depth * stride[depth_axis] +
-           at.row * stride[height_axis] + at.column * stride[width_axis];
+    return static_cast<int>(static_cast<uint32_t>(at.image) * stride[outer_axis] +
+                            static_cast<uint32_t>(at.depth) * stride[depth_axis] +
+                            static_cast<uint32_t>(at.row) * stride[height_axis] +
+                            static_cast<uint32_t>(at.column) * stride[width_axis]);
 }
 
 CT_DEVICE int channel_offset(const ct_target &target, const int (&stride)[6], int channel)
@@ -131,27 +147,33 @@ CT_DEVICE void finish_anywhere(const ct_target &target, const Place &at, int cha
                channel_offset(target, target.bias_stride, channel));
 }
 
-/* The epilogue of a target that is_direct. */
-template <class T, int count>
-CT_DEVICE Vector<T, count> finish_directly(const ct_target &target, const float *sums,
-                                           const float *bias)
+/* The epilogue of a target that is_direct. bias[i % period] belongs to sums[i]. */
+template <int count, int period>
+CT_DEVICE void finish_directly(const ct_target &target, float (&sums)[count],
+                               const float (&bias)[period])
 {
-    const float least = target.epilogue.activation == CONVTUNE_RELU ? 0.0F : -INFINITY;
-    float values[count];
     CT_UNROLL
-    for (int i = 0; i < count; i++) {
-        const float value = target.epilogue.alpha * sums[i] + bias[i];
-        values[i] = value < least ? least : value;
+    for (int i = 0; i < count; i++)
+        sums[i] = target.epilogue.alpha * sums[i] + bias[i % period];
+    if (target.epilogue.activation != CONVTUNE_RELU)
+        return;
+    CT_UNROLL
+    for (float &sum : sums)
+        sum = sum < 0 ? 0.0F : sum;
+}
+
+template <class T, int count>
+CT_DEVICE Vector<T, count> narrow(const float *values)
+{
+    uint32_t words[count * sizeof(T) / 4];
+    CT_UNROLL
+    for (int i = 0; i < count * static_cast<int>(sizeof(T)) / 4; i++) {
+        if constexpr (sizeof(T) == 2)
+            words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+        else
+            words[i] = bit_cast<uint32_t>(values[i]);
     }
-    if constexpr (sizeof(T) == 2) {
-        uint32_t pairs[count / 2];
-        CT_UNROLL
-        for (int i = 0; i < count / 2; i++)
-            pairs[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
-        return bit_cast<Vector<T, count>>(pairs);
-    } else {
-        return bit_cast<Vector<T, count>>(values);
-    }
+    return bit_cast<Vector<T, count>>(words);
 }
 
 /* Calls visit(i, values[i]) from a loop that stays rolled, and uses the values up. Registers cannot

@@ -54,7 +54,7 @@ static void what_is_declined_has_a_reason(void **state)
         {DEPTHWISE, "c=8 k=8 groups=8 in=16384x16384 filter=3", "32-bit"},
         {DEPTHWISE, "c=8 k=8 groups=8 in=99x99 filter=15 dilation=2", "192 runs"},
         {DEPTHWISE, "c=8 k=8 groups=8 in=99x99 filter=3 dilation=24", "shared memory"},
-        {DEPTHWISE, "c=8 k=8 groups=8 in=9x9 filter=3 stride=9 pass=dgrad", "multiply to 64"},
+        {DEPTHWISE, "c=8 k=8 groups=8 in=9x9 filter=3 stride=9 pass=dgrad", "multiply to 36"},
         {DEPTHWISE, "c=8 k=8 groups=8 in=9 filter=3 stride=3000", "2048 at most"},
         {DEPTHWISE, "c=64 k=64 groups=2 in=9x9 filter=7", "1536 terms"},
 #undef DEPTHWISE

@@ -42,8 +42,8 @@ def main_loops(kernel: Kernel, code: list[Instruction], opcode: str, beside: str
 
 
 def check_depthwise(kernel: Kernel, code: list[Instruction], form: str, shape: list[int]) -> None:
-    strip, threads, blocks = shape
-    check_occupancy(kernel, threads, blocks)
+    strip, threads, blocks, wgrad_blocks = shape
+    check_occupancy(kernel, threads, blocks if form == "slide" else wgrad_blocks)
     counts = main_loops(kernel, code, "LDS", "FFMA")
     products = strip * sum(RUN_LENGTHS) * (1 if "f32" in kernel.name else 2)
     kernel.require(counts["FFMA"] == products, f"its {form} loops have {counts['FFMA']} FFMA")

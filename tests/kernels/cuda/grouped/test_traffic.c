@@ -77,8 +77,9 @@ static void depthwise_kernels_move_little_more_than_they_must(void **state)
         const double pixels = n * height * width * (1 + 1.0 / (stride * stride));
         const double ratio = (double)(counters.block_load_bytes + counters.block_store_bytes) /
                              (2 * c * (pixels + rows * columns));
-        print_message("%.2f %s\n", ratio, convtune_problem_describe(problem)->line);
-        assert_true(ratio >= 1);
+        if (ratio < 1 || ratio > 1.3)
+            fail_msg("%s moves %.2f times its bytes", convtune_problem_describe(problem)->line,
+                     ratio);
         convtune_problem_destroy(problem);
     }
     gpu_finish(context);
