@@ -226,7 +226,15 @@ static convtune_status pack(const ct_kernel *kernel, const ct_call *call, void *
 static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
 {
     const igemm_plan *plan = kernel->state;
-    igemm_run run = {plan, call, call->workspace, ct_epilogue_of(kernel->problem, call), 1, 0};
+    const ct_epilogue epilogue = ct_epilogue_of(kernel->problem, call);
+    igemm_plan narrowing;
+    if (epilogue.beta == 0 && !epilogue.bias && epilogue.activation == CONVTUNE_IDENTITY &&
+        ct_tiling_can_narrow(&plan->tiling)) {
+        narrowing = *plan;
+        ct_tiling_narrow(&narrowing.tiling);
+        plan = &narrowing;
+    }
+    igemm_run run = {plan, call, call->workspace, epilogue, 1, 0};
     if (!plan->tiling.buffers_sums)
         ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
     for (int worker = 0; worker < plan->schedule.workers && plan->worker_bytes > 0; worker++)

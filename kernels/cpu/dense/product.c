@@ -166,6 +166,7 @@ void ct_multiply(const ct_product *product)
         .alpha = product->alpha,
         .beta = product->beta,
         .prefetch = (uintptr_t)&run,
+        .narrows = tiling->narrows,
         .copy_step = tiling->width * 4,
     };
     run_rows(&run);

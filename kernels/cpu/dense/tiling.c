@@ -141,6 +141,21 @@ void ct_tiling_update(ct_tiling *tiling)
     tiling->scratch_bytes = tiling->source.bytes + tiling->vectors.bytes + tiling->sums.bytes;
 }
 
+bool ct_tiling_can_narrow(const ct_tiling *tiling)
+{
+    const ct_operand *output = ct_output_operand(&tiling->view);
+    return tiling->view.paired_axis >= 0 && output->dtype == CONVTUNE_BF16 &&
+           output->stride[CT_VIEW_COLUMN] == 2 && ct_tiling_chunks(tiling) == 1;
+}
+
+void ct_tiling_narrow(ct_tiling *tiling)
+{
+    tiling->narrows = true;
+    tiling->buffers_sums = false;
+    tiling->sums = layout_in_place(tiling, ct_output_operand(&tiling->view));
+    tiling->sums.panel /= 2;
+}
+
 int64_t ct_tiling_outputs(const ct_tiling *tiling)
 {
     return tiling->blocks[CT_VIEW_GROUP] * ct_volume(tiling->blocks, tiling->row_axis) *

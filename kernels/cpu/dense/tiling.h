@@ -39,6 +39,7 @@ typedef struct ct_tiling {
     int64_t block[CT_VIEW_AXES];
     bool stages_source, pads_source, packs_vectors, buffers_sums;
     bool tiles_pack;  /* the first tiles pack the vectors as they go */
+    bool narrows;     /* the tiles write the output themselves, as bf16 */
     int source_axis;  /* the innermost of a staged source: its channels, or its width */
     bool keeps_panel; /* a panel stays in L1 while rows pass, and not the other way round */
 
@@ -62,6 +63,11 @@ void ct_tiling_cut_box(ct_tiling *tiling, int first, int64_t most);
 void ct_tiling_cut_weights(ct_tiling *tiling, int64_t most, int64_t least_channels);
 
 void ct_tiling_update(ct_tiling *tiling);
+
+/* Whether the tiles can write a bf16 output themselves, in a run with no beta, bias or activation.
+ * The second function makes them. */
+bool ct_tiling_can_narrow(const ct_tiling *tiling);
+void ct_tiling_narrow(ct_tiling *tiling);
 
 /* The most source pixels that a block spans along dimension `d`. */
 int64_t ct_source_extent(const ct_tiling *tiling, int d);

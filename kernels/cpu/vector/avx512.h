@@ -16,6 +16,14 @@ CT_INLINE ct_vec ct_vec_dot_pairs(ct_vec a, ct_vec b, ct_vec sum)
     return sum;
 }
 
+/* As ct_vec_store_bf16(), on the same extension and with the same view of subnormals. */
+CT_INLINE void ct_vec_store_flushed_bf16(uint16_t *data, ct_vec value, int count)
+{
+    __m256i halves;
+    __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
+    _mm256_mask_storeu_epi16(data, ct_vec_mask(count), halves);
+}
+
 CT_INLINE ct_vec ct_vec_load_first(const float *data, int count)
 {
     return _mm512_maskz_loadu_ps(ct_vec_mask(count), data);

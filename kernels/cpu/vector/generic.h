@@ -57,6 +57,11 @@ CT_INLINE void ct_vec_store_bf16(uint16_t *data, ct_vec value, int count)
     ct_vec_scatter(CONVTUNE_BF16, data, 0, 1, value, count);
 }
 
+CT_INLINE void ct_vec_store_flushed_bf16(uint16_t *data, ct_vec value, int count)
+{
+    ct_vec_store_bf16(data, value, count);
+}
+
 CT_INLINE void ct_vec_transpose(ct_vec rows[CT_LANES])
 {
     float lanes[CT_LANES][CT_LANES];

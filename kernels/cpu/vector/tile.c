@@ -62,6 +62,21 @@ CT_INLINE void store_sums(const ct_tile *tile, tile_sums sums, int rows, int vec
     }
 }
 
+#ifdef CT_HAS_PAIRS
+CT_INLINE void store_narrowed(const ct_tile *tile, tile_sums sums, int rows, int vectors, int last)
+{
+    const ct_vec alpha = ct_vec_splat(tile->alpha);
+    CT_UNROLL
+    for (int row = 0; row < rows; row++) {
+        uint16_t *c = (uint16_t *)tile->c[row] + 2 * tile->c_offset;
+        CT_UNROLL
+        for (int v = 0; v < vectors; v++)
+            ct_vec_store_flushed_bf16(c + v * CT_LANES, alpha * sums[row][v],
+                                      v == vectors - 1 ? last : CT_LANES);
+    }
+}
+#endif
+
 /* The barrier keeps these addresses from being held in registers until the sums are stored. */
 CT_INLINE void fetch_c(const ct_tile *tile, int rows, int vectors)
 {
@@ -111,6 +126,12 @@ BODY void run_tile(const ct_tile *tile, int rows, int vectors, tile_kind kind)
                 copy += copy_step;
         }
     }
+#ifdef CT_HAS_PAIRS
+    if (kind == PAIR && tile->narrows) {
+        store_narrowed(tile, sums, rows, vectors, last);
+        return;
+    }
+#endif
     if (tile->beta == 0)
         store_sums(tile, sums, rows, vectors, last, false);
     else

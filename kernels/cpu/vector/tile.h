@@ -37,7 +37,8 @@ typedef struct ct_tile {
     float alpha, beta;
     /* Each step fetches this address into L2 and then moves it on. Any values are safe. */
     uintptr_t prefetch, prefetch_step;
-    char *copy; /* for the copying tiles */
+    bool narrows; /* for the pair tiles, if beta is 0: c is bf16, though offset as if it were f32 */
+    char *copy;   /* for the copying tiles */
     int64_t copy_step;
 } ct_tile;
 
