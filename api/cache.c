@@ -3,6 +3,7 @@
 
 #include "autotune/cache/manage.h"
 
+#include <math.h>
 #include <stdio.h>
 
 static convtune_status check_counts(const convtune_cache_counts *counts)
@@ -58,18 +59,30 @@ convtune_status convtune_cache_import(convtune_context *context, const char *pat
     return finish(status, ours, counts, &error);
 }
 
-convtune_status convtune_cache_prune(convtune_context *context, double max_age,
-                                     convtune_cache_counts *counts)
+static convtune_status prune(convtune_context *context, ct_prune_rule rule,
+                             convtune_cache_counts *counts)
 {
     CT_REQUIRE(context);
     CT_TRY(check_counts(counts));
     convtune_cache_counts ours = {0};
     ct_error error;
     const convtune_status status =
-        max_age >= 0
-            ? ct_cache_prune(&context->tuner.cache, max_age, &ours, &error)
-            : ct_fail(&error, CONVTUNE_INVALID, "max_age is %g, but must be 0 or more", max_age);
+        rule.max_age >= 0 ? ct_cache_prune(&context->tuner.cache, rule, &ours, &error)
+                          : ct_fail(&error, CONVTUNE_INVALID,
+                                    "max_age is %g, but must be 0 or more", rule.max_age);
     return finish(status, ours, counts, &error);
+}
+
+convtune_status convtune_cache_prune(convtune_context *context, double max_age,
+                                     convtune_cache_counts *counts)
+{
+    return prune(context, (ct_prune_rule){.max_age = max_age}, counts);
+}
+
+convtune_status convtune_cache_forget_failures(convtune_context *context,
+                                               convtune_cache_counts *counts)
+{
+    return prune(context, (ct_prune_rule){.max_age = INFINITY, .failures = true}, counts);
 }
 
 convtune_status convtune_cache_clear(convtune_context *context, convtune_cache_counts *counts)

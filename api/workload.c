@@ -113,7 +113,7 @@ static convtune_status add_line(convtune_workload *workload, const char *text, s
     for (int64_t i = 0; i < ct_max(workload->batch_count, 1); i++) {
         ct_line line;
         if (workload->batch_count)
-            defaults.batch = (convtune_optional_int)CONVTUNE_SET(workload->batches[i]);
+            defaults.batch = convtune_int(workload->batches[i]);
         CT_TRY(ct_parse_line(text, length, &defaults, &line, error));
         row.count = line.count;
         for (int pass = 0; pass < line.problem_count; pass++)

@@ -106,11 +106,11 @@ static bool set_problem_key(contender *extra, const char *key, const char *value
         return false;
     const convtune_conv *conv = convtune_problem_describe(problem)->conv;
     if (strcmp(key, "dtype") == 0)
-        extra->dtype = (convtune_optional_int)CONVTUNE_SET(conv->dtype);
+        extra->dtype = convtune_int(conv->dtype);
     else if (strcmp(key, "layout") == 0)
-        extra->layout = (convtune_optional_int)CONVTUNE_SET(conv->layout);
+        extra->layout = convtune_int(conv->layout);
     else
-        extra->math = (convtune_optional_int)CONVTUNE_SET(conv->math);
+        extra->math = convtune_int(conv->math);
     convtune_problem_destroy(problem);
     return true;
 }

@@ -196,9 +196,14 @@ static int transfer(convtune_context *context, action what, const char *path, bo
 static int remove_records(convtune_context *context, action what, const ct_options *options)
 {
     convtune_cache_counts counts = {.size = sizeof counts};
-    const convtune_status status = what == PRUNE
-                                       ? convtune_cache_prune(context, options->older_than, &counts)
-                                       : convtune_cache_clear(context, &counts);
+    convtune_cache_counts forgotten = counts;
+    convtune_status status =
+        options->failures ? convtune_cache_forget_failures(context, &forgotten) : CONVTUNE_OK;
+    if (status == CONVTUNE_OK)
+        status = what == PRUNE ? convtune_cache_prune(context, options->older_than, &counts)
+                               : convtune_cache_clear(context, &counts);
+    counts.done += forgotten.done;
+    counts.damaged += forgotten.damaged;
     if (status == CONVTUNE_OK)
         print_counts(what, NULL, &counts, options->json, false);
     return ct_exit_after(status);
@@ -233,6 +238,8 @@ static bool operands_suit(action what, char **files, int count, const ct_options
         complaint = "takes no FILE; name a cache with --cache DIR";
     else if (what != PRUNE && !isinf(options->older_than))
         complaint = "takes no --older-than; 'cache prune' does";
+    else if (what != PRUNE && options->failures)
+        complaint = "takes no --failures; 'cache prune' does";
     if (complaint) {
         ct_say("cache %s %s", actions[what].name, complaint);
         return false;

@@ -152,6 +152,8 @@ static const option known_options[] = {
     {"--seed", "N", CT_OPTIONS_CHECK, read_number, FIELD(seed), "for the random data; default 0"},
     {"--older-than", "DURATION", CT_OPTIONS_PRUNE, read_duration, FIELD(older_than),
      "prune: also remove records older than this"},
+    {"--failures", NULL, CT_OPTIONS_PRUNE, NULL, FIELD(failures),
+     "prune: also forget failed and wrong candidates"},
     {"--cache", "DIR", CT_OPTIONS_CACHE, NULL, FIELD(context.cache_dir),
      "default $XDG_CACHE_HOME/convtune"},
     {"--base-cache", "DIR", CT_OPTIONS_CACHE, NULL, FIELD(context.base_cache_dir),

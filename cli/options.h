@@ -17,7 +17,7 @@ enum {
     CT_OPTIONS_WORKER = 1 << 7, /* --time-limit --hang-limit */
     CT_OPTIONS_TUNE = 1 << 8,   /* --require-measured --report */
     CT_OPTIONS_CHECK = 1 << 9,  /* --all --seed */
-    CT_OPTIONS_PRUNE = 1 << 10, /* --older-than */
+    CT_OPTIONS_PRUNE = 1 << 10, /* --older-than --failures */
 };
 
 enum { CT_MAX_BATCHES = 256 };
@@ -34,7 +34,7 @@ typedef struct ct_options {
     int64_t shard_index, shard_count;
     double time_limit, older_than; /* INFINITY if not given */
     double hang_limit;             /* 0 if not given */
-    bool require_measured, all;
+    bool require_measured, all, failures;
     const char *report;
     int64_t seed;
 } ct_options;

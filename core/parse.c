@@ -167,7 +167,7 @@ static convtune_status read_conv(const ct_fields *fields, const ct_line_defaults
 static convtune_status read_gemm(const ct_fields *fields, convtune_gemm *gemm, ct_error *error)
 {
     int transposes = 0;
-    gemm->batch = (convtune_optional_int)CONVTUNE_SET(1);
+    gemm->batch = convtune_int(1);
     CT_TRY(read_number(fields, "m", REQUIRED, &gemm->m, error));
     CT_TRY(read_number(fields, "n", REQUIRED, &gemm->n, error));
     CT_TRY(read_number(fields, "k", REQUIRED, &gemm->k, error));

@@ -41,18 +41,31 @@ typedef enum convtune_status {
 
 /* For fields where zero is a value in its own right: `.workspace_limit = CONVTUNE_SET(0)`. */
 typedef struct convtune_optional_int {
-    bool set;
+    int64_t set; /* 0 or 1 */
     int64_t value;
 } convtune_optional_int;
 
 typedef struct convtune_optional_real {
-    bool set;
+    int64_t set; /* 0 or 1 */
     double value;
 } convtune_optional_real;
 
 /* clang-format off */
-#define CONVTUNE_SET(value) {true, (value)}
+#define CONVTUNE_SET(value) {1, (value)}
 /* clang-format on */
+
+/* The same outside an initializer: `options.workspace_limit = convtune_int(0)`. */
+static inline convtune_optional_int convtune_int(int64_t value)
+{
+    const convtune_optional_int given = CONVTUNE_SET(value);
+    return given;
+}
+
+static inline convtune_optional_real convtune_real(double value)
+{
+    const convtune_optional_real given = CONVTUNE_SET(value);
+    return given;
+}
 
 CONVTUNE_API const char *convtune_version(void);
 CONVTUNE_API const char *convtune_status_name(convtune_status status);
@@ -259,10 +272,10 @@ typedef struct convtune_callbacks {
 
 typedef struct convtune_context_options {
     size_t size;
-    const char *device;    /* "cpu" (default), "cuda", "cuda:N" or "auto" */
-    int threads;           /* default: $OMP_NUM_THREADS, else the CPUs this process may use */
-    const char *isa;       /* cap on the instruction set; default $CONVTUNE_ISA */
-    const char *cache_dir; /* default $CONVTUNE_CACHE_DIR, else $XDG_CACHE_HOME/convtune */
+    const char *device;         /* "cpu" (default), "cuda", "cuda:N" or "auto" */
+    int threads;                /* default: $OMP_NUM_THREADS, else the CPUs this process may use */
+    const char *isa;            /* cap on the instruction set; default $CONVTUNE_ISA */
+    const char *cache_dir;      /* default $CONVTUNE_CACHE_DIR, else $XDG_CACHE_HOME/convtune */
     const char *base_cache_dir; /* read, never written; default $CONVTUNE_BASE_CACHE_DIR */
     /* Seconds that all planning together may spend measuring; after that it borrows or estimates.
      * Default $CONVTUNE_TUNING_BUDGET, else 600. INFINITY lifts it. */
@@ -322,7 +335,7 @@ typedef struct convtune_run_args {
     void *workspace;
     int64_t workspace_bytes;
     void *stream;         /* a CUstream or cudaStream_t */
-    const void *packed_b; /* from convtune_pack(); `b` is still required */
+    const void *packed_b; /* as this plan's convtune_pack() left it; `b` is still required */
 } convtune_run_args;
 
 typedef enum convtune_mode {
@@ -343,7 +356,7 @@ typedef struct convtune_plan_options {
     bool keep_candidates;  /* keep every candidate's fate for convtune_plan_candidate() */
     const char *only;      /* comma-separated globs, "!" to exclude; default $CONVTUNE_ONLY */
     const char *algorithm; /* plan exactly this candidate, unmeasured, or fail */
-    void *stream;          /* to profile on */
+    void *stream;          /* to profile on; default: that of `lent` */
     /* Your tensors, to profile on if the tuner cannot allocate its own. Inputs are never written,
      * and `out` only if beta is 0. */
     const convtune_run_args *lent;
@@ -439,7 +452,7 @@ convtune_check(convtune_context *context, const convtune_problem *problem,
 
 /* The error of a result from any source, as a fraction of the accuracy bound: at most 1 is right.
  * All pointers are to host memory. `out_before` is needed only if beta is not 0. Large problems
- * are sampled. */
+ * are sampled. Inputs that are not finite are CONVTUNE_UNSUPPORTED. */
 CONVTUNE_API convtune_status convtune_compare(const convtune_problem *problem,
                                               const convtune_run_args *args, const void *out_before,
                                               double *error);
@@ -468,9 +481,10 @@ typedef struct convtune_cache_counts {
 } convtune_cache_counts;
 
 /* These cover every device's records in the context's cache. `counts` may be NULL. */
-CONVTUNE_API convtune_status
-convtune_cache_list(convtune_context *context,
-                    void (*visit)(void *user, const convtune_cache_entry *entry), void *user);
+CONVTUNE_API convtune_status convtune_cache_list(convtune_context *context,
+                                                 void (*visit)(void *user,
+                                                               const convtune_cache_entry *entry),
+                                                 void *user);
 CONVTUNE_API convtune_status convtune_cache_export(convtune_context *context, const char *path,
                                                    convtune_cache_counts *counts);
 CONVTUNE_API convtune_status convtune_cache_import(convtune_context *context, const char *path,
@@ -482,6 +496,10 @@ CONVTUNE_API convtune_status convtune_cache_prune(convtune_context *context, dou
                                                   convtune_cache_counts *counts);
 CONVTUNE_API convtune_status convtune_cache_clear(convtune_context *context,
                                                   convtune_cache_counts *counts);
+
+/* Removes the records that hold a failure or a wrong result, so that they are measured again. */
+CONVTUNE_API convtune_status convtune_cache_forget_failures(convtune_context *context,
+                                                            convtune_cache_counts *counts);
 
 /* Records that a candidate crashed or hung on this problem and device, so that no plan uses it. */
 CONVTUNE_API convtune_status convtune_cache_add_failure(convtune_context *context,
@@ -505,9 +523,10 @@ typedef struct convtune_finding {
 } convtune_finding;
 
 /* Reports on every device, driver, library and the cache. `options` may be NULL. */
-CONVTUNE_API convtune_status
-convtune_diagnose(const convtune_context_options *options,
-                  void (*report)(void *user, const convtune_finding *finding), void *user);
+CONVTUNE_API convtune_status convtune_diagnose(const convtune_context_options *options,
+                                               void (*report)(void *user,
+                                                              const convtune_finding *finding),
+                                               void *user);
 
 #ifdef __cplusplus
 }

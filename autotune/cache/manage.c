@@ -30,7 +30,7 @@ struct tour {
             bool read_only;
         } list;
         int export_descriptor;
-        double max_age;
+        ct_prune_rule prune;
     };
 };
 
@@ -234,10 +234,12 @@ static void prune_file(tour *self, const char *path)
         return;
     ct_record record;
     const ct_record_state state = ct_read_record(path, &record);
-    ct_record_clear(&record);
     count_unusable(&self->counts, state);
-    const bool expired =
-        state == CT_RECORD_GOOD && (double)ct_max(time(NULL) - record.written, 0) >= self->max_age;
+    bool expired = state == CT_RECORD_GOOD &&
+                   (double)ct_max(time(NULL) - record.written, 0) >= self->prune.max_age;
+    for (int i = 0; i < record.count && self->prune.failures; i++)
+        expired = expired || record.entries[i].outcome > CT_TIMED;
+    ct_record_clear(&record);
     if (!expired && state != CT_RECORD_DAMAGED)
         self->counts.skipped += state == CT_RECORD_GOOD;
     else if (unlink(path) == 0)
@@ -254,17 +256,17 @@ static void prune_claim(void *folder, const char *name)
         remove_if_abandoned(path.text);
 }
 
-convtune_status ct_cache_prune(ct_cache *cache, double max_age, convtune_cache_counts *counts,
+convtune_status ct_cache_prune(ct_cache *cache, ct_prune_rule rule, convtune_cache_counts *counts,
                                ct_error *error)
 {
     const char *root = cache->roots[0].text;
-    tour prune = {.visit_file = prune_file, .removes_empty_folders = true, .max_age = max_age};
+    tour prune = {.visit_file = prune_file, .removes_empty_folders = true, .prune = rule};
     take_tour(&prune, root);
     ct_path claims;
     ct_path_set(&claims, "%s/" CT_CACHE_SUBFOLDER "/" CT_CLAIMS_FOLDER, root);
     if (root[0])
         ct_each_name(claims.text, prune_claim, claims.text);
-    if (max_age == 0)
+    if (rule.max_age == 0 || rule.failures)
         ct_cache_close(cache);
     *counts = prune.counts;
     if (prune.failure)

@@ -10,7 +10,12 @@ convtune_status ct_cache_export(const ct_cache *cache, const char *path,
 convtune_status ct_cache_import(const ct_cache *cache, const char *path,
                                 convtune_cache_counts *counts, ct_error *error);
 
-/* Removes what is damaged or abandoned, and records at least `max_age` seconds old. */
-convtune_status ct_cache_prune(ct_cache *cache, double max_age, convtune_cache_counts *counts,
+typedef struct ct_prune_rule {
+    double max_age; /* seconds */
+    bool failures;
+} ct_prune_rule;
+
+/* Removes what is damaged or abandoned, and the records that the rule names. */
+convtune_status ct_cache_prune(ct_cache *cache, ct_prune_rule rule, convtune_cache_counts *counts,
                                ct_error *error);
 void ct_cache_diagnose(const ct_cache *cache, const ct_findings *findings);

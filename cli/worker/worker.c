@@ -96,7 +96,7 @@ static convtune_status plan_problem(ct_worker *worker, const ct_request *request
     convtune_plan_options options = worker->options->plan;
     options.keep_candidates = request->want_candidates;
     if (request->seconds_left < problem_seconds)
-        options.time_limit = (convtune_optional_real)CONVTUNE_SET(request->seconds_left);
+        options.time_limit = convtune_real(request->seconds_left);
     char *only = NULL;
     if (*request->exclusions) {
         const char *wanted = options.only ? options.only : getenv("CONVTUNE_ONLY");

@@ -244,7 +244,7 @@ static void each_call_gets_the_best_algorithm_that_takes_it(void **state)
     memcpy(shifted + 1, call.a, with.problem->info.a->bytes);
     for (int rung = 0; rung < CT_COUNT(algorithms); rung++) {
         if (rung == 1)
-            call.alpha = with.args->alpha = (convtune_optional_real)CONVTUNE_SET(2);
+            call.alpha = with.args->alpha = convtune_real(2);
         if (rung == 2)
             call.a = shifted + 1;
         call.workspace = (char *)with.args->workspace + rung; /* any alignment will do */

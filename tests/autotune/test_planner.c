@@ -77,7 +77,7 @@ static void slices_are_right_in_every_pass_with_a_remainder(void **state)
         convtune_run_args *args =
             test_tensors_args(tensors, convtune_plan_describe(plan)->workspace_bytes);
         test_tensors_fill_out(tensors);
-        args->alpha = (convtune_optional_real)CONVTUNE_SET(2);
+        args->alpha = convtune_real(2);
         args->beta = -3;
         hungry.runs = 0;
         assert_ok(convtune_run(plan, args));

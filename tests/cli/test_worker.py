@@ -47,6 +47,9 @@ class Worker(CommandTest):
             self.assertRegex(errors, f"cpu.planted.{fault} .*{words}")
             self.assertRegex(fates[f"cpu.planted.{fault}"], f"^failed: .*{words}")
         self.assertEqual(len(self.arrivals()), 3, "a recorded candidate ran again")
+        self.call("cache", "prune", "--failures")
+        self.assertEqual(self.failures(), 0)
+        self.assertEqual(self.column("source", "tune", FORWARD), ["cached"])
 
     def test_a_crash_is_survived_without_a_cache_and_within_only(self) -> None:
         self.plant("segv roomy chatty")

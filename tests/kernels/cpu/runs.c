@@ -76,7 +76,7 @@ bool test_scaled_run(convtune_context *context, const char *algorithm, const cha
     if (!start_run(&run, context, algorithm, line))
         return false;
     test_tensors_fill_out(run.tensors);
-    run.args->alpha = (convtune_optional_real)CONVTUNE_SET(-0.75);
+    run.args->alpha = convtune_real(-0.75);
     run.args->beta = 1.5;
     assert_ok(convtune_run(run.plan, run.args));
     test_tensors_assert_right(run.tensors);

@@ -230,7 +230,7 @@ static void a_smaller_budget_is_answered_from_the_cache(void **state)
     assert_true(info->workspace_bytes > 0);
     run_right(&j);
 
-    options.workspace_limit = (convtune_optional_int)CONVTUNE_SET(info->workspace_bytes / 2);
+    options.workspace_limit = convtune_int(info->workspace_bytes / 2);
     emulator_trace(false);
     info = plan(&j, options);
     assert_int_equal(emulator_read_counters().launches, 0);

@@ -92,7 +92,7 @@ void direct_assert_right(direct_case *c, convtune_context *context, double alpha
     convtune_problem *problem = test_problem("%s", c->line);
     test_tensors *tensors = test_tensors_create(context, problem);
     convtune_run_args *args = test_tensors_args(tensors, 0);
-    args->alpha = (convtune_optional_real)CONVTUNE_SET(alpha);
+    args->alpha = convtune_real(alpha);
     args->beta = beta;
     if (beta != 0)
         test_tensors_fill_out(tensors);

@@ -29,7 +29,7 @@ void tensor_assert_right(convtune_context *context, const char *candidate, const
     test_tensors *tensors = test_tensors_create(context, problem);
     convtune_run_args *args =
         test_tensors_args(tensors, convtune_plan_describe(plan)->workspace_bytes);
-    args->alpha = (convtune_optional_real)CONVTUNE_SET(alpha);
+    args->alpha = convtune_real(alpha);
     args->beta = beta;
     if (beta != 0)
         test_tensors_fill_out(tensors);
