@@ -171,7 +171,7 @@ static convtune_status plan_slabs(ct_kernel *kernel, int64_t bundle_channels,
     own->steps = params->run_count * (int)own->tap_steps.divisor;
     params->sets = ct_make_divisor(ct_ceil_div(own->columns, own->slab_columns));
     params->source.pixel_bytes = 2 * own->slab_channels + 16;
-    params->gradient.pixel_bytes = 2 * own->slab_columns + 16;
+    params->second.pixel_bytes = 2 * own->slab_columns + 16;
 
     plan->most_warps = (plan->is_wgrad ? shape->wgrad_threads : shape->threads) / 32;
     plan->sm_warps =
@@ -261,19 +261,5 @@ static convtune_status prepare_stem(ct_kernel *kernel, ct_error *error)
                       ct_min(ct_round_up(columns, 16), widest), 1, error);
 }
 
-#define BUNDLED_ALGORITHM(family)                                                                  \
-    const ct_algorithm ct_cuda_##family = {                                                        \
-        .name = "cuda." #family,                                                                   \
-        .version = 1,                                                                              \
-        .device_kind = "cuda",                                                                     \
-        .traits = CT_DETERMINISTIC,                                                                \
-        .state_bytes = sizeof(ct_sliding_plan),                                                    \
-        .applies = family##_applies,                                                               \
-        .variants = variants,                                                                      \
-        .prepare = prepare_##family,                                                               \
-        .load = ct_sliding_load,                                                                   \
-        .run = ct_sliding_run,                                                                     \
-        .pack = ct_sliding_pack,                                                                   \
-    }
-BUNDLED_ALGORITHM(grouped);
-BUNDLED_ALGORITHM(stem);
+CT_SLIDING_ALGORITHM(grouped, variants);
+CT_SLIDING_ALGORITHM(stem, variants);

@@ -278,15 +278,15 @@ CT_DEVICE void correlate_bundles(const Params &params)
     float sums[fragments][8 * steps] = {};
     for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
         const Place tile = place_of_tile(params, index);
-        stage_slab(params.gradient, tile, slab * plan.slab_columns, plan.slab_columns);
+        stage_slab(params.second, tile, slab * plan.slab_columns, plan.slab_columns);
         stage_source(params, tile, slab);
         await_staging();
 
         uint32_t gradients[fragments], sources[steps];
         CT_UNROLL
         for (int i = 0; i < fragments; i++)
-            gradients[i] = shared_address(shared_memory()) + params.gradient.shared_offset +
-                           (lane % 8 + lane / 16 * 8) * params.gradient.pixel_bytes +
+            gradients[i] = shared_address(shared_memory()) + params.second.shared_offset +
+                           (lane % 8 + lane / 16 * 8) * params.second.pixel_bytes +
                            (column_job * fragments + i) * step_bytes + lane / 8 % 2 * 16;
         CT_UNROLL
         for (int j = 0; j < steps; j++) {
@@ -303,7 +303,7 @@ CT_DEVICE void correlate_bundles(const Params &params)
             mma<T>(sums, a, b);
             CT_UNROLL
             for (uint32_t &address : gradients)
-                address += 16 * params.gradient.pixel_bytes;
+                address += 16 * params.second.pixel_bytes;
             CT_UNROLL
             for (uint32_t &address : sources)
                 address += 16 * params.source.pixel_bytes;

@@ -1,4 +1,4 @@
-/* cuda.depthwise: one channel in a group, or in f32 up to 32, without tensor cores. */
+/* cuda.depthwise and cuda.planar: tiny groups without tensor cores, channels last and first. */
 #include "core/names.h"
 #include "kernels/cuda/grouped/plan.h"
 
@@ -18,27 +18,43 @@ typedef struct strip_shape {
 } strip_shape;
 
 #define SHAPE(...) {__VA_ARGS__},
-static const strip_shape shapes[] = {CT_DEPTHWISE_SHAPES(SHAPE)};
+static const strip_shape depthwise_shapes[] = {CT_DEPTHWISE_SHAPES(SHAPE)};
+static const strip_shape planar_shapes[] = {CT_PLANAR_SHAPES(SHAPE)};
 
 #define NAMES(strip, ...) CT_TILE_SIZES("strip" #strip "-")
-static const char *const variants[] = {CT_DEPTHWISE_SHAPES(NAMES) NULL};
+static const char *const depthwise_variants[] = {CT_DEPTHWISE_SHAPES(NAMES) NULL};
+static const char *const planar_variants[] = {CT_PLANAR_SHAPES(NAMES) NULL};
 
-static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
+static bool strips_apply(ct_device *device, const ct_problem *problem, int widest_group,
+                         ct_error *why)
 {
     if (!ct_sliding_applies(problem, why))
         return false;
     const int64_t channels = problem->w.size[CT_CHANNEL];
-    const bool is_f32 = ct_problem_a(problem)->dtype == CONVTUNE_F32;
     if (problem->w.size[CT_GROUP] == 1 || channels != problem->w.size[CT_OUTER] ||
-        (is_f32 ? 32 : 1) % channels)
-        return ct_decline(why, "needs groups of one channel in and out, or in f32 of 2, 4, 8, 16 "
-                               "or 32");
-    const bool is_wgrad = problem->pass == CONVTUNE_WGRAD;
-    if (!is_wgrad && ct_problem_terms(problem) > LONGEST_F32_SUM)
+        widest_group % channels)
+        return ct_decline(why, "needs groups of one channel in and out, or if f32 or "
+                               "channels-first of 2, 4, 8, 16 or 32");
+    if (problem->pass != CONVTUNE_WGRAD && ct_problem_terms(problem) > LONGEST_F32_SUM)
         return ct_decline(why, "its sums may have %d terms at most", LONGEST_F32_SUM);
-    return (problem->pass == CONVTUNE_DGRAD || ct_require_chunks(&problem->x, "x", why)) &&
-           (problem->pass == CONVTUNE_FWD || ct_require_chunks(&problem->y, "dy", why)) &&
-           ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_depthwise, why);
+    return ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_depthwise, why);
+}
+
+static bool depthwise_applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    const int widest_group = ct_problem_a(problem)->dtype == CONVTUNE_F32 ? 32 : 1;
+    return strips_apply(device, problem, widest_group, why) &&
+           (problem->pass == CONVTUNE_DGRAD || ct_require_chunks(&problem->x, "x", why)) &&
+           (problem->pass == CONVTUNE_FWD || ct_require_chunks(&problem->y, "dy", why));
+}
+
+static bool planar_applies(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    if (!strips_apply(device, problem, 32, why))
+        return false;
+    return (ct_has_planes(ct_problem_a(problem)) &&
+            (problem->pass != CONVTUNE_WGRAD || ct_has_planes(&problem->y))) ||
+           ct_decline(why, "its images must be channels-first, with a multiple of 4 channels");
 }
 
 /* A lane's channels. */
@@ -59,6 +75,17 @@ static double terms(const ct_sliding_params *params)
     for (int i = 0; i < params->run_count; i++)
         taps += params->runs[i].length;
     return taps << params->depthwise.group_shift;
+}
+
+/* A planar tile that is narrower than the image wastes about a sector on each row. */
+static double tile_bytes(const ct_sliding_plan *plan, double results)
+{
+    const ct_sliding_params *const params = &plan->params;
+    const double pixels = ct_fetched_pixels(params) + results;
+    if (!plan->is_planar)
+        return PIXEL_BYTES * pixels;
+    const double sector = params->tiles_along[2].divisor > 1 ? 32.0 / params->tile_columns : 0;
+    return 32 * pixels * ((double)ct_dtype_bytes(params->filter.dtype) + sector);
 }
 
 /* Counts the instructions of warps, of which an SM issues four in a cycle. */
@@ -88,9 +115,13 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
         cost.most_tiles = 1024;
         turns = (double)ct_round_up(own->strips, own->shares);
         for_strip = (for_strip + strip * read * own->items) / cost.portions;
-        staged += ct_staged_pixels(&params->gradient);
+        staged += ct_staged_pixels(&params->second);
     } else {
         cost.shared_bytes += ct_min(own->items, 1 << own->band_shift) * item_bytes(params);
+        if (plan->is_planar) {
+            cost.shared_bytes += ct_lay_out_results(params);
+            staged += own->strips * outputs;
+        }
         cost.warps = ct_balance_warps(own->strips, warps);
         cost.most_tiles = 4;
         turns = (double)ct_round_up(own->strips, cost.warps);
@@ -98,21 +129,23 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
             130 * params->phase_count + outputs * channels * (params->target.is_direct ? 2 : 120);
     }
     cost.cycles = (turns * for_strip + 8 * staged + 250 * cost.warps) / 4;
-    cost.bytes = PIXEL_BYTES * (ct_fetched_pixels(params) + own->strips * outputs);
+    cost.bytes = tile_bytes(plan, own->strips * outputs);
     return cost;
 }
 
-static void describe_sets(ct_sliding_plan *plan, convtune_dtype dtype)
+static void describe_sets(ct_sliding_plan *plan)
 {
     ct_sliding_params *const params = &plan->params;
     ct_depthwise_params *const own = &params->depthwise;
-    const int64_t chunks = params->source.channels * ct_dtype_bytes(dtype) / 16;
+    const int64_t staged_bytes = plan->is_planar ? 4 : ct_dtype_bytes(params->filter.dtype);
+    const int64_t chunks = params->source.channels * staged_bytes / 16;
     while (plan->set_images * chunks % CT_LINE_CHUNKS)
         plan->set_images *= 2;
     own->set_images = plan->set_images;
     own->image_chunks = ct_make_divisor(chunks);
     params->sets = ct_make_divisor(plan->set_images * chunks / CT_LINE_CHUNKS);
-    params->source.pixel_bytes = params->gradient.pixel_bytes = PIXEL_BYTES;
+    params->source.pixel_bytes = params->second.pixel_bytes =
+        plan->is_planar ? CT_PLANAR_PIXEL_BYTES : PIXEL_BYTES;
 }
 
 static void describe_items(ct_sliding_params *params)
@@ -131,17 +164,17 @@ static void describe_items(ct_sliding_params *params)
         own->band_shift++;
 }
 
-static convtune_status prepare(ct_kernel *kernel, ct_error *error)
+static convtune_status prepare(ct_kernel *kernel, const strip_shape *shapes, const char *type,
+                               ct_error *error)
 {
     const ct_problem *const problem = kernel->problem;
     const strip_shape *const shape = &shapes[kernel->variant_index / CT_TILE_SIZE_COUNT];
-    const convtune_dtype dtype = ct_problem_a(problem)->dtype;
     ct_sliding_plan *const plan = kernel->state;
     for (int d = 0; d < CT_SPATIAL; d++)
         plan->axes[d] = ct_make_axis(
             problem, d, problem->pass == CONVTUNE_DGRAD ? CT_AXIS_BACKWARD : CT_AXIS_FORWARD);
     CT_TRY(ct_sliding_begin(kernel, CT_LONGEST_RUN, error));
-    describe_sets(plan, dtype);
+    describe_sets(plan);
     describe_items(&plan->params);
     plan->column_unit = shape->strip;
     plan->most_warps = shape->threads / 32;
@@ -150,19 +183,21 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     plan->fit = fit;
     plan->function.module = &ct_cuda_module_depthwise;
     snprintf(plan->function.name, sizeof plan->function.name, "ct_depthwise_%s_%s_%d",
-             plan->is_wgrad ? "wgrad" : "slide", ct_dtype_names[dtype], shape->strip);
+             plan->is_wgrad ? "wgrad" : "slide", type, shape->strip);
     return ct_sliding_choose_tile(kernel, kernel->variant_index % CT_TILE_SIZE_COUNT, error);
 }
 
-const ct_algorithm ct_cuda_depthwise = {
-    .name = "cuda.depthwise",
-    .version = 1,
-    .device_kind = "cuda",
-    .traits = CT_DETERMINISTIC,
-    .state_bytes = sizeof(ct_sliding_plan),
-    .applies = applies,
-    .variants = variants,
-    .prepare = prepare,
-    .load = ct_sliding_load,
-    .run = ct_sliding_run,
-};
+static convtune_status prepare_depthwise(ct_kernel *kernel, ct_error *error)
+{
+    const char *const type = ct_dtype_names[ct_problem_a(kernel->problem)->dtype];
+    return prepare(kernel, depthwise_shapes, type, error);
+}
+
+static convtune_status prepare_planar(ct_kernel *kernel, ct_error *error)
+{
+    ((ct_sliding_plan *)kernel->state)->is_planar = true;
+    return prepare(kernel, planar_shapes, "planar", error);
+}
+
+CT_SLIDING_ALGORITHM(depthwise, depthwise_variants);
+CT_SLIDING_ALGORITHM(planar, planar_variants);

@@ -1,4 +1,4 @@
-/* Depthwise convolution in all passes, and f32 groups of up to 32 channels.
+/* Depthwise convolution in all passes, and f32 or planar groups of up to 32 channels.
  *
  *     a staged pixel, 128 bytes:   | chunk 0 | chunk 1 | ... | chunk 7 |     lane i reads word i
  *     a warp's strip:              o o o o o o o o                           sums in registers
@@ -9,38 +9,9 @@
  * is any eight in a row: no lane idles when the channels do not fill 128 bytes. A block keeps its
  * set for all of its tiles, and with it its weights or its sums. Loading overlaps with arithmetic
  * because an SM holds several blocks. */
-#include "kernels/cuda/grouped/tile.cuh"
+#include "kernels/cuda/grouped/set.cuh"
 
 namespace ct::sliding {
-
-constexpr int pixel_bytes = 16 * CT_LINE_CHUNKS;
-
-template <class T>
-constexpr int per_word = 4 / sizeof(T);
-
-template <class T>
-using Floats = Vector<float, per_word<T>>;
-
-struct Owner {
-    int image, channel;
-};
-
-template <class T>
-CT_DEVICE Owner owner_of_word(const Params &params, int set, int word)
-{
-    int image = set * CT_LINE_CHUNKS + word / 4;
-    const int chunk = split_off(image, params.depthwise.image_chunks);
-    return {image, (4 * chunk + word % 4) * per_word<T>};
-}
-
-template <class T>
-CT_DEVICE void stage_set(const Params &params, const ct_box &box, int set, Place tile)
-{
-    const int chunk = threadIdx.x % CT_LINE_CHUNKS;
-    const Owner owner = owner_of_word<T>(params, set, 4 * chunk);
-    tile.image = tile.image * params.depthwise.set_images + owner.image;
-    stage_chunk<T>(box, tile, chunk, owner.channel, tile.image < params.images);
-}
 
 template <class T, int count>
 CT_DEVICE void read_words(Floats<T> (&values)[count], const char *first)
@@ -48,8 +19,8 @@ CT_DEVICE void read_words(Floats<T> (&values)[count], const char *first)
     CT_UNROLL
     for (int i = 0; i < count; i++) {
         const uint32_t word =
-            load_shared(reinterpret_cast<const uint32_t *>(first + i * pixel_bytes));
-        if constexpr (std::is_same_v<T, float>)
+            load_shared(reinterpret_cast<const uint32_t *>(first + i * pixel_bytes<T>));
+        if constexpr (sizeof(T) == 4)
             values[i] = {{bit_cast<float>(word)}};
         else if constexpr (std::is_same_v<T, bf16>)
             values[i] = {{bit_cast<float>(word << 16), bit_cast<float>(word & 0xffff0000U)}};
@@ -74,7 +45,7 @@ CT_DEVICE void with_length(int length, const Body &body)
         body(std::integral_constant<int, 5>{});
 }
 
-/* Only f32 has groups of several channels. */
+/* Only where a word is one channel can a group have several. */
 template <class T>
 CT_DEVICE int group_shift(const Params &params)
 {
@@ -86,8 +57,17 @@ template <class T>
 CT_DEVICE int item_byte(const Params &params, int item)
 {
     const int shift = group_shift<T>(params), mask = (1 << shift) - 1;
-    return params.runs[item >> shift].pixel * pixel_bytes +
+    return params.runs[item >> shift].pixel * pixel_bytes<T> +
            4 * ((lane_index() & ~mask) + (item & mask));
+}
+
+template <class T>
+CT_DEVICE float load_weight(const ct_filter &filter, int offset)
+{
+    if constexpr (is_planar<T>)
+        return load_element<float>(filter.dtype, filter.data, offset);
+    else
+        return to_float(load_input(static_cast<const T *>(filter.data) + offset));
 }
 
 /* Lanes go along the taps here, as the filter does in memory. */
@@ -107,9 +87,9 @@ CT_DEVICE void stage_weights(const Params &params, int band)
         const ct_run &run = params.runs[item >> shift];
         /* A short run's spare slots repeat its last tap, and are never read. */
         const int column = run.tap[2] + min(along, run.length - 1) * filter.run_step;
-        const T *const tap = static_cast<const T *>(filter.data) + run.tap[0] * filter.stride[0] +
-                             run.tap[1] * filter.stride[1] + column * filter.stride[2] +
-                             (item & ((1 << shift) - 1)) * filter.source_stride;
+        const int tap = run.tap[0] * filter.stride[0] + run.tap[1] * filter.stride[1] +
+                        column * filter.stride[2] +
+                        (item & ((1 << shift) - 1)) * filter.source_stride;
         for (int word = threadIdx.x / 32; word < 32; word += warp_count()) {
             const int channel = owner_of_word<T>(params, blockIdx.x, word).channel;
             const int offset = (channel >> shift) * filter.group_stride +
@@ -117,7 +97,7 @@ CT_DEVICE void stage_weights(const Params &params, int band)
             Floats<T> values;
             CT_UNROLL
             for (int i = 0; i < per_word<T>; i++)
-                values[i] = to_float(load_input(tap + offset + i * filter.group_stride));
+                values[i] = load_weight<T>(filter, tap + offset + i * filter.group_stride);
             store_shared(weights + slot * CT_SLOT_WORDS + word, values);
         }
     }
@@ -156,6 +136,22 @@ CT_DEVICE void store_strip(T *out, int stride, int count, const float (&sums)[st
             if (i < count)
                 store(i);
         }
+    }
+}
+
+/* Leaves a planar strip in the second box, among those of the other phases. */
+template <int strip>
+CT_DEVICE void park_strip(const Params &params, const ct_phase &phase, int row, int column,
+                          const float (&sums)[strip])
+{
+    const ct_box &box = params.second;
+    const Place at = place_in_target(params.target, {0, 0, row, column}, phase);
+    const int pixel = at.depth * box.plane_pixels + at.row * size_of(box.pitch) + at.column;
+    char *const first = shared_memory() + box.shared_offset + pixel * pixel_bytes<planar>;
+    CT_UNROLL
+    for (int i = 0; i < strip; i++) {
+        char *const next = first + i * params.target.step[2] * pixel_bytes<planar>;
+        store_shared(reinterpret_cast<float *>(next) + lane_index(), sums[i]);
     }
 }
 
@@ -203,13 +199,13 @@ CT_DEVICE void slide_phase(const Params &params, const ct_phase &phase, const Pl
     const Room room = room_in_tile(params, tile, phase);
     const int first_item = phase.first_run << group_shift<T>(params);
     const int end_item = phase.end_run << group_shift<T>(params);
-    const int origin = pixel_offset(target.stride, corner) + channel;
+    [[maybe_unused]] const int origin = pixel_offset(target.stride, corner) + channel;
     const int warp = static_cast<int>(warp_index());
     for (int first = 0; first < plan.strips; first += warp_count()) {
         int row = first + warp;
         const int column = split_off(row, plan.row_strips) * strip;
         const char *const pixels =
-            shared_memory() + (row * size_of(params.source.pitch) + column) * pixel_bytes;
+            shared_memory() + (row * size_of(params.source.pitch) + column) * pixel_bytes<T>;
         const bool has_strip = row < room.rows && column < room.columns;
         float sums[strip * per_word<T>] = {};
         sum_strip<T, strip>(params, first_item, end_item, pixels, has_strip, band, sums);
@@ -218,9 +214,13 @@ CT_DEVICE void slide_phase(const Params &params, const ct_phase &phase, const Pl
         if (target.is_direct) {
             if (!target.epilogue.is_plain)
                 finish_directly(target, sums, bias);
-            const int offset = origin + row * target.row_stride + column * target.column_stride;
-            store_strip<T, strip>(static_cast<T *>(target.epilogue.out) + offset,
-                                  target.column_stride, room.columns - column, sums);
+            if constexpr (is_planar<T>) {
+                park_strip(params, phase, row, column, sums);
+            } else {
+                const int offset = origin + row * target.row_stride + column * target.column_stride;
+                store_strip<T, strip>(static_cast<T *>(target.epilogue.out) + offset,
+                                      target.column_stride, room.columns - column, sums);
+            }
             continue;
         }
         drain(sums, [&](int i, float sum) {
@@ -244,18 +244,23 @@ CT_DEVICE void slide_strips(const Params &params)
 
     int band = -1;
     for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
-        Place tile = place_of_tile(params, index);
+        const Place tile = place_of_tile(params, index);
         stage_set<T>(params, params.source, blockIdx.x, tile);
         if (band < 0) {
             band = 0;
             stage_weights<T>(params, band);
         }
         await_staging();
-        tile.image = tile.image * params.depthwise.set_images + owner.image;
+        Place own = tile;
+        own.image = tile.image * params.depthwise.set_images + owner.image;
         CT_NO_UNROLL
         for (int phase = 0; phase < params.phase_count; phase++)
-            slide_phase<T, strip>(params, params.phases[phase], tile, owner.channel, bias, band);
+            slide_phase<T, strip>(params, params.phases[phase], own, owner.channel, bias, band);
         __syncthreads();
+        if (is_planar<T> && params.target.is_direct)
+            with_type(params.filter.dtype, [&](auto element) {
+                store_planes<decltype(element)>(params, blockIdx.x, tile);
+            });
     }
 }
 
@@ -265,8 +270,7 @@ CT_DEVICE void correlate_run(const Params &params, int first_byte, int share,
                              Floats<T> (&totals)[CT_LONGEST_RUN])
 {
     const ct_depthwise_params &plan = params.depthwise;
-    const char *const gradients =
-        shared_memory() + params.gradient.shared_offset + 4 * lane_index();
+    const char *const gradients = shared_memory() + params.second.shared_offset + 4 * lane_index();
     Floats<T> sums[length] = {};
     CT_NO_UNROLL
     for (int index = share; index < plan.strips; index += plan.shares) {
@@ -274,8 +278,8 @@ CT_DEVICE void correlate_run(const Params &params, int first_byte, int share,
         const int column = split_off(row, plan.row_strips) * strip;
         const int pixel = row * size_of(params.source.pitch) + column;
         Floats<T> window[strip + length - 1], gradient[strip];
-        read_words<T>(window, shared_memory() + first_byte + pixel * pixel_bytes);
-        read_words<T>(gradient, gradients + index * strip * pixel_bytes);
+        read_words<T>(window, shared_memory() + first_byte + pixel * pixel_bytes<T>);
+        read_words<T>(gradient, gradients + index * strip * pixel_bytes<T>);
         CT_UNROLL
         for (int i = 0; i < strip; i++) {
             CT_UNROLL
@@ -306,7 +310,7 @@ CT_DEVICE void correlate_strips(const Params &params)
     for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
         const Place tile = place_of_tile(params, index);
         stage_set<T>(params, params.source, set, tile);
-        stage_set<T>(params, params.gradient, set, tile);
+        stage_set<T>(params, params.second, set, tile);
         await_staging();
         if (has_item) {
             with_length(run.length, [&](auto length) {
@@ -326,7 +330,7 @@ CT_DEVICE void correlate_strips(const Params &params)
             continue;
         const int tap = tap_index(params.filter, run) + i * params.filter.run_step;
         const int row = (tap << shift) + (item & ((1 << shift) - 1));
-        store_global(as_vector<per_word<T>>(partials + row * params.gradient.channels), totals[i]);
+        store_global(as_vector<per_word<T>>(partials + row * params.second.channels), totals[i]);
     }
 }
 
@@ -341,3 +345,5 @@ CT_DEVICE void correlate_strips(const Params &params)
     CT_TYPED(f16, ct::f16, __VA_ARGS__)                                                            \
     CT_TYPED(bf16, ct::bf16, __VA_ARGS__) CT_TYPED(f32, float, __VA_ARGS__)
 CT_DEPTHWISE_SHAPES(CT_SHAPE)
+#define CT_PLANAR_SHAPE(...) CT_TYPED(planar, ct::sliding::planar, __VA_ARGS__)
+CT_PLANAR_SHAPES(CT_PLANAR_SHAPE)

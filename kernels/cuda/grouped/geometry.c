@@ -41,6 +41,17 @@ bool ct_require_chunks(const ct_tensor *tensor, const char *name, ct_error *why)
            ct_decline(why, "%s must be channels-last, with pixels of a multiple of 16 bytes", name);
 }
 
+static int64_t channel_stride(const ct_tensor *tensor)
+{
+    return tensor->stride[tensor->size[CT_CHANNEL] > 1 ? CT_CHANNEL : CT_GROUP];
+}
+
+bool ct_has_planes(const ct_tensor *tensor)
+{
+    return ct_tensor_is_contiguous(tensor, CT_WIDTH) && ct_all_channels(tensor) % 4 == 0 &&
+           tensor->stride[CT_GROUP] == tensor->size[CT_CHANNEL] * channel_stride(tensor);
+}
+
 static bool is_backward(const ct_axis *axis) { return axis->kind >= CT_AXIS_BACKWARD; }
 
 ct_axis ct_make_axis(const ct_problem *problem, int dimension, ct_axis_kind kind)
@@ -79,6 +90,7 @@ ct_axis ct_make_axis(const ct_problem *problem, int dimension, ct_axis_kind kind
 static ct_box describe_box(const ct_tensor *tensor)
 {
     ct_box box = {.image_stride = (int)tensor->stride[CT_OUTER],
+                  .channel_stride = (int)channel_stride(tensor),
                   .channels = (int)ct_all_channels(tensor)};
     for (int d = 0; d < CT_SPATIAL; d++) {
         box.size[d] = (int)tensor->size[CT_DEPTH + d];
@@ -95,7 +107,7 @@ static ct_target describe_target(const ct_problem *problem, const ct_axis *axes)
         .channels = ct_make_divisor(ct_all_channels(summed)),
         .group_channels = ct_make_divisor(summed->size[CT_CHANNEL]),
         .is_direct =
-            ct_has_chunks(out) && out->dtype == ct_problem_a(problem)->dtype &&
+            out->dtype == ct_problem_a(problem)->dtype &&
             (problem->activation == CONVTUNE_IDENTITY || problem->activation == CONVTUNE_RELU),
     };
     for (int axis = 0; axis < CT_AXES; axis++) {
@@ -118,6 +130,7 @@ static ct_filter describe_filter(const ct_problem *problem, const ct_axis *width
     const int source = is_backward(width) ? CT_OUTER : CT_CHANNEL;
     const int run_step = width->stride % width->dilation ? 0 : width->stride / width->dilation;
     ct_filter filter = {
+        .dtype = ct_problem_a(problem)->dtype,
         .group_stride = (int)w->stride[CT_GROUP],
         .source_stride = (int)w->stride[source],
         .target_stride = (int)w->stride[CT_OUTER + CT_CHANNEL - source],
@@ -137,7 +150,7 @@ void ct_describe_tensors(const ct_problem *problem, const ct_axis *axes, ct_slid
 {
     params->images = (int)problem->x.size[CT_OUTER];
     params->source = describe_box(ct_problem_a(problem));
-    params->gradient = describe_box(&problem->y);
+    params->second = describe_box(ct_summed_tensor(problem));
     params->target = describe_target(problem, axes);
     params->filter = describe_filter(problem, &axes[2]);
     params->part_elements = (int)ct_tensor_elements(&problem->w);
@@ -150,7 +163,7 @@ void ct_describe_tensors(const ct_problem *problem, const ct_axis *axes, ct_slid
 
 int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule, ct_sliding_params *params)
 {
-    ct_box *const source = &params->source, *const gradient = &params->gradient;
+    ct_box *const source = &params->source, *const second = &params->second;
     const int64_t rows = params->tile_rows, columns = params->tile_columns;
     const int64_t pitch = columns + axes[2].reach, halo = axes[1].reach * pitch + axes[2].reach;
     const int64_t pixels = ct_round_up((rows - 1) * pitch + columns, granule);
@@ -164,14 +177,33 @@ int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule, ct_sli
     source->extent[1] = (int)(rows - 1) * axes[1].step + axes[1].span;
     source->extent[2] = (int)(columns - 1) * axes[2].step + axes[2].span;
     if (is_wgrad) {
-        gradient->shared_offset = (int)bytes;
-        gradient->pitch = ct_make_divisor(granule > 1 ? pitch : columns);
-        gradient->plane_pixels = (int)(granule > 1 ? pixels : rows * columns);
-        gradient->extent[1] = (int)rows;
-        gradient->extent[2] = (int)columns;
-        bytes += (int64_t)gradient->plane_pixels * gradient->pixel_bytes;
+        second->shared_offset = (int)bytes;
+        second->pitch = ct_make_divisor(granule > 1 ? pitch : columns);
+        second->plane_pixels = (int)(granule > 1 ? pixels : rows * columns);
+        second->extent[1] = (int)rows;
+        second->extent[2] = (int)columns;
+        bytes += (int64_t)second->plane_pixels * second->pixel_bytes;
     }
     params->free_shared = (int)bytes;
+    return bytes;
+}
+
+int64_t ct_lay_out_results(ct_sliding_params *params)
+{
+    ct_box *const box = &params->second;
+    const int64_t rows = (int64_t)params->tile_rows * params->target.step[1];
+    const int64_t columns = (int64_t)params->tile_columns * params->target.step[2];
+    const int64_t bytes =
+        ct_saturating_mul(rows * columns, params->target.step[0] * box->pixel_bytes);
+    if (bytes > MOST_BYTES || params->free_shared > MOST_BYTES)
+        return bytes;
+    box->shared_offset = params->free_shared;
+    box->pitch = ct_make_divisor(columns);
+    box->plane_pixels = (int)(rows * columns);
+    box->planes[0] = params->target.step[0];
+    box->extent[1] = (int)rows;
+    box->extent[2] = (int)columns;
+    params->free_shared += (int)bytes;
     return bytes;
 }
 

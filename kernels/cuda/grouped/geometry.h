@@ -28,6 +28,9 @@ bool ct_sliding_applies(const ct_problem *problem, ct_error *why);
 bool ct_has_chunks(const ct_tensor *tensor);
 bool ct_require_chunks(const ct_tensor *tensor, const char *name, ct_error *why);
 
+/* For a tensor of several groups: whether rows are contiguous, and channels evenly spaced quads. */
+bool ct_has_planes(const ct_tensor *tensor);
+
 static inline int64_t ct_all_channels(const ct_tensor *tensor)
 {
     return tensor->size[CT_GROUP] * tensor->size[CT_CHANNEL];
@@ -49,6 +52,10 @@ void ct_describe_tensors(const ct_problem *problem, const ct_axis *axes, ct_slid
  * that are multiplied together, for which dy takes the source's pitch and both end in zeros. */
 int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule,
                          ct_sliding_params *params);
+
+/* Lays out a tile's results after the source, as they lie in the target, and returns their bytes.
+ */
+int64_t ct_lay_out_results(ct_sliding_params *params);
 
 /* Lists phases and runs, for the source as it is laid out. False if there are too many, or none. */
 bool ct_list_runs(const ct_axis *axes, int longest, ct_sliding_params *params, ct_error *why);

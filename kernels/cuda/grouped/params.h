@@ -12,6 +12,7 @@
 /* Positions in a strip; most threads in a block; blocks of that size on an SM, for sliding and
  * for the filter gradient. */
 #define CT_DEPTHWISE_SHAPES(X) X(8, 256, 4, 4) X(14, 256, 2, 3)
+#define CT_PLANAR_SHAPES(X) X(8, 256, 3, 3) X(14, 256, 2, 3)
 
 /* Fragments of 16 columns in a job; a filter gradient's steps in a job; then threads and blocks as
  * above, for sliding and for the filter gradient. */
@@ -24,6 +25,7 @@ enum {
     CT_LONGEST_RUN = 7,
     CT_LINE_CHUNKS = 8, /* chunks of 16 bytes that span the banks of shared memory */
     CT_SLOT_WORDS = 33, /* a tap's weights for 32 lanes, padded to spread taps over the banks */
+    CT_PLANAR_PIXEL_BYTES = 33 * 4,
     CT_JOB_PIXELS = 64,
     CT_GROUPED_HELPER_THREADS = 256,
 };
@@ -44,7 +46,7 @@ typedef struct ct_phase {
  * along each axis, and is zero outside the tensor or beyond `extent`. */
 typedef struct ct_box {
     const void *data;
-    int image_stride, channels;
+    int image_stride, channel_stride, channels;
     int size[3], stride[3], step[3], origin[3], extent[3], planes[3];
     ct_divisor pitch; /* pixels in a staged row */
     int plane_pixels, pixel_bytes, shared_offset;
@@ -57,12 +59,13 @@ typedef struct ct_target {
     int stride[6], bias_stride[6]; /* by the problem's axes */
     int row_stride, column_stride; /* from one position to the next */
     ct_divisor channels, group_channels;
-    bool is_direct; /* vectors can be stored, with no more than alpha, a channel's bias and ReLU */
+    bool is_direct; /* it suits the fast stores, and needs only alpha, a channel's bias and ReLU */
 } ct_target;
 
 typedef struct ct_filter {
     const void *data;
     int size[3], stride[3];
+    convtune_dtype dtype; /* of both inputs */
     int group_stride, source_stride, target_stride;
     int run_step;               /* from one tap of a run to the next */
     ct_divisor source_channels; /* in a group */
@@ -93,7 +96,7 @@ typedef struct ct_bundled_params {
 } ct_bundled_params;
 
 typedef struct ct_sliding_params {
-    ct_box source, gradient; /* the second is a filter gradient's dy */
+    ct_box source, second; /* a filter gradient's dy, or a planar kernel's results */
     ct_target target;
     ct_filter filter;
     int images, tile_rows, tile_columns, tiles;

@@ -41,8 +41,10 @@ convtune_status ct_sliding_begin(ct_kernel *kernel, int longest_run, ct_error *e
     plan->is_wgrad = kernel->problem->pass == CONVTUNE_WGRAD;
     plan->longest_run = longest_run;
     plan->column_unit = plan->set_images = 1;
-    kernel->alignment = 16;
+    kernel->alignment = plan->is_planar ? 1 : 16;
     ct_describe_tensors(kernel->problem, plan->axes, &plan->params);
+    const ct_tensor *const out = ct_problem_out(kernel->problem);
+    plan->params.target.is_direct &= plan->is_planar ? ct_has_planes(out) : ct_has_chunks(out);
     return ct_list_runs(plan->axes, longest_run, &plan->params, error) ? CONVTUNE_OK
                                                                        : CONVTUNE_UNSUPPORTED;
 }
@@ -224,7 +226,7 @@ convtune_status ct_sliding_run(const ct_kernel *kernel, const ct_call *call, ct_
 
     ct_sliding_params params = plan->params;
     params.source.data = call->a;
-    params.gradient.data = params.filter.data = call->b;
+    params.second.data = params.filter.data = call->b;
     params.bundled.packed = call->packed_b ? (void *)call->packed_b : call->workspace;
     params.partials = call->workspace;
     params.target.epilogue = ct_cuda_make_epilogue(kernel->problem, call);

@@ -27,6 +27,7 @@ typedef struct ct_sliding_plan {
     ct_cuda_function function, helper;
     ct_cuda_grid grid, helper_grid;
     bool is_wgrad;
+    bool is_planar; /* the family sets it before ct_sliding_begin() */
 
     /* The family sets these for ct_sliding_choose_tile(). */
     int column_unit; /* a tile's columns are a multiple of it */
@@ -59,3 +60,19 @@ convtune_status ct_sliding_load(ct_kernel *kernel, ct_error *error);
 convtune_status ct_sliding_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);
 convtune_status ct_sliding_pack(const ct_kernel *kernel, const ct_call *call, void *packed,
                                 ct_error *error);
+
+/* Defines ct_cuda_FAMILY from FAMILY_applies() and prepare_FAMILY(). */
+#define CT_SLIDING_ALGORITHM(family, names)                                                        \
+    const ct_algorithm ct_cuda_##family = {                                                        \
+        .name = "cuda." #family,                                                                   \
+        .version = 1,                                                                              \
+        .device_kind = "cuda",                                                                     \
+        .traits = CT_DETERMINISTIC,                                                                \
+        .state_bytes = sizeof(ct_sliding_plan),                                                    \
+        .applies = family##_applies,                                                               \
+        .variants = (names),                                                                       \
+        .prepare = prepare_##family,                                                               \
+        .load = ct_sliding_load,                                                                   \
+        .run = ct_sliding_run,                                                                     \
+        .pack = ct_sliding_pack,                                                                   \
+    }

@@ -67,6 +67,12 @@ CT_DEVICE void for_each_pixel(const ct_box &box, const Place &tile, int first, i
     }
 }
 
+/* The tensor's columns from here on are not staged. */
+CT_DEVICE int columns_of_box(const ct_box &box, const Place &tile)
+{
+    return max(min(tile.column * box.step[2] + box.origin[2] + box.extent[2], box.size[2]), 0);
+}
+
 /* Starts to copy one 16-byte chunk of every pixel. Eight neighbouring threads share a pixel. */
 template <class T>
 CT_DEVICE void stage_chunk(const ct_box &box, const Place &tile, int chunk, int channel,
@@ -75,8 +81,7 @@ CT_DEVICE void stage_chunk(const ct_box &box, const Place &tile, int chunk, int 
     const T *const data = static_cast<const T *>(box.data);
     const uint32_t start = static_cast<uint32_t>(tile.image) * box.image_stride + channel;
     const uint32_t target = shared_address(shared_memory()) + 16 * chunk;
-    const int end = min(tile.column * box.step[2] + box.origin[2] + box.extent[2], box.size[2]);
-    const int columns = is_real ? max(end, 0) : 0;
+    const int columns = is_real ? columns_of_box(box, tile) : 0;
     for_each_pixel(box, tile, threadIdx.x / CT_LINE_CHUNKS, blockDim.x / CT_LINE_CHUNKS,
                    [&](int byte, uint32_t offset, int x, bool has_row) {
                        const bool inside = has_row && is_below(x, columns);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define SLIDING_FAMILIES "cuda.depthwise.*,cuda.grouped.*,cuda.stem.*"
+#define SLIDING_FAMILIES "cuda.depthwise.*,cuda.planar.*,cuda.grouped.*,cuda.stem.*"
 
 static const char *const pass_names[] = {"fwd", "dgrad", "wgrad"};
 

@@ -45,7 +45,7 @@ def check_depthwise(kernel: Kernel, code: list[Instruction], form: str, shape: l
     strip, threads, blocks, wgrad_blocks = shape
     check_occupancy(kernel, threads, blocks if form == "slide" else wgrad_blocks)
     counts = main_loops(kernel, code, "LDS", "FFMA")
-    products = strip * sum(RUN_LENGTHS) * (1 if "f32" in kernel.name else 2)
+    products = strip * sum(RUN_LENGTHS) * (2 if "f16" in kernel.name else 1)
     kernel.require(counts["FFMA"] == products, f"its {form} loops have {counts['FFMA']} FFMA")
     kernel.require(not {"BAR", "LDG", "STS"} & counts.keys(), "a main loop waits or moves data")
 
@@ -70,10 +70,14 @@ def check_module(tools: str, stem: Path, header: str) -> int:
         kernel.require(not kernel.local_bytes, "it spills or has a stack frame")
         if kernel.name.startswith("ct_grouped_"):
             continue
-        _, family, form, _, key = kernel.name.split("_")
+        _, family, form, element, key = kernel.name.split("_")
         code = listings[kernel.architecture][kernel.name]
-        main_loops(kernel, code, "LDGSTS", "LDGSTS")
-        check = check_depthwise if family == "depthwise" else check_bundled
+        if element == "planar":
+            family = element
+            main_loops(kernel, code, "LDG", "STS")
+        else:
+            main_loops(kernel, code, "LDGSTS", "LDGSTS")
+        check = check_bundled if family == "bundled" else check_depthwise
         check(kernel, code, form, read_shape(header, family, int(key)))
     return len(kernels)
 

@@ -35,6 +35,7 @@ static void no_kernel_has_bank_conflicts(void **state)
         "conv n=2 c=24 in=9x9 k=24 filter=3x3 pad=1 groups=24",
         "conv n=2 c=24 in=9x9 k=24 filter=5x5 stride=3 groups=24 dtype=f16",
         "conv n=1 c=32 in=9x9 k=32 filter=3x3 stride=2 groups=8",
+        "conv n=2 c=24 in=19x19 k=24 filter=3x3 stride=2 groups=24 dtype=bf16 layout=nchw",
         "conv n=1 c=64 in=9x9 k=64 filter=3x3 pad=1 groups=16 dtype=bf16",
         "conv n=1 c=64 in=13x13 k=64 filter=3x3 stride=2 pad=1 groups=2 dtype=bf16",
         "conv n=1 c=96 in=40 k=96 filter=8 pad=4 groups=2 dtype=bf16",

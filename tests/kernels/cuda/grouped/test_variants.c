@@ -54,6 +54,11 @@ static void check_every_kernel(int architecture)
 #define SHAPE(strip, ...) assert_launched("depthwise", types[i], strip);
         CT_DEPTHWISE_SHAPES(SHAPE)
 #undef SHAPE
+        check_line(context,
+                   "conv n=3 c=12 in=9x15 k=12 filter=3x3 pad=2:0x0:1 groups=12 layout=nchw", type);
+#define SHAPE(strip, ...) assert_launched("depthwise", "planar", strip);
+        CT_PLANAR_SHAPES(SHAPE)
+#undef SHAPE
         if (i == 0)
             continue;
         check_line(context, "conv n=2 c=72 in=9x8 k=72 filter=3x3 pad=2:0x0:1 groups=18", type);
@@ -88,6 +93,7 @@ static void every_variant_is_right_over_tile_edges(void **state)
         int variants;
     } cases[] = {
         {"conv n=1 c=8 in=37x45 k=8 filter=3x3 pad=2:0x0:1 groups=8 dtype=bf16", 8},
+        {"conv n=1 c=4 in=37x45 k=4 filter=2x3 pad=1:0x0:1 groups=4 dtype=f16 layout=nchw", 8},
         {"conv n=1 c=64 in=35x37 k=64 filter=2x2 pad=1:0x0:1 groups=16 dtype=f16", 4},
         {"conv n=1 c=1 in=63x65 k=16 filter=2x3 pad=1:0x0:2 dtype=bf16", 4},
     };
@@ -107,6 +113,7 @@ static void blocks_walk_over_many_tiles_in_any_warp_order(void **state)
     for (uint64_t seed = 1; seed <= 3; seed++) {
         emulator_set_seed(seed);
         check_line(context, "conv n=60 c=32 in=5x3 k=32 filter=2x2 groups=32", "dtype=f32");
+        check_line(context, "conv n=60 c=32 in=5x3 k=32 filter=2x2 groups=32", "layout=nchw");
         check_line(context, "conv n=60 c=16 in=5x3 k=16 filter=2x2 groups=2", "dtype=bf16");
         check_line(context, "conv n=60 c=2 in=5x3 k=8 filter=2x2", "dtype=f16");
     }
@@ -126,6 +133,9 @@ static void every_geometry_is_right(void **state)
         "conv n=1 c=8 in=4x3x6 k=8 filter=2x3x2 stride=2x1x3 pad=1:0x0:2x2:1 groups=8 dtype=f16",
         "conv n=2 c=24 in=7x6 k=24 filter=3x3 stride=2 pad=1 groups=6",
         "conv n=1 c=64 in=4x5 k=64 filter=3x3 pad=1 groups=2",
+        "conv n=3 c=24 in=7x9 k=24 filter=3x3 stride=2 pad=1 groups=6 dtype=bf16 layout=nchw",
+        "conv n=1 c=4 in=5x1x6 k=4 filter=2x1x2 stride=2x2x3 groups=4 layout=nchw align=4",
+        "conv n=2 c=20 in=50 k=20 filter=31 pad=15 groups=20 dtype=f16 layout=nchw align=2",
         "conv n=2 c=80 in=9x10 k=80 filter=3x3 stride=2 pad=1 groups=10 dtype=bf16",
         "conv n=1 c=24 in=7x9 k=48 filter=2x3 stride=3x1 dilation=1x2 pad=2 groups=8 dtype=f16",
         "conv n=1 c=8 in=6x6 k=16 filter=3x3 groups=8 dtype=bf16",
@@ -149,6 +159,7 @@ static void every_epilogue_is_right(void **state)
     static const char *const lines[] = {
         "conv n=2 c=8 in=5x9 k=8 filter=3x3 stride=1x2 groups=8",
         "conv n=2 c=8 in=5x9 k=8 filter=3x3 stride=2x1 groups=8 dtype=bf16",
+        "conv n=2 c=8 in=5x9 k=8 filter=3x3 stride=2 groups=8 dtype=bf16 layout=nchw",
         "conv n=1 c=24 in=5x6 k=24 filter=2x2 stride=2 groups=6 dtype=f16",
         "conv n=1 c=64 in=5x6 k=64 filter=2x2 groups=2 dtype=bf16",
         "conv n=2 c=3 in=6x7 k=40 filter=3x3 stride=2 dtype=f16",
@@ -193,15 +204,23 @@ static void random_problems_are_right(void **state)
 {
     (void)state;
     static const char *const channels[] = {
-        "c=8 k=8 groups=8 dtype=bf16",   "c=40 k=40 groups=40 dtype=f16",
-        "c=12 k=12 groups=12",           "c=12 k=12 groups=6",
-        "c=24 k=24 groups=6 dtype=bf16", "c=16 k=32 groups=2 dtype=f16",
-        "c=48 k=16 groups=2 dtype=bf16", "c=1 k=8 dtype=f16",
-        "c=3 k=24 dtype=bf16",           "c=2 k=5 dtype=bf16 layout=nchw",
-        "c=8 k=8 groups=8 y_dtype=f16",  "c=16 k=16 groups=4 dtype=f16 w_dtype=f32",
+        "c=8 k=8 groups=8 dtype=bf16",
+        "c=40 k=40 groups=40 dtype=f16",
+        "c=12 k=12 groups=12",
+        "c=12 k=12 groups=6",
+        "c=24 k=24 groups=6 dtype=bf16",
+        "c=16 k=32 groups=2 dtype=f16",
+        "c=48 k=16 groups=2 dtype=bf16",
+        "c=1 k=8 dtype=f16",
+        "c=20 k=20 groups=20 dtype=bf16 layout=nchw",
+        "c=8 k=8 groups=4 layout=nchw",
+        "c=3 k=24 dtype=bf16",
+        "c=2 k=5 dtype=bf16 layout=nchw",
+        "c=8 k=8 groups=8 y_dtype=f16",
+        "c=16 k=16 groups=4 dtype=f16 w_dtype=f32",
     };
     const char *wanted = getenv("CONVTUNE_TEST_LINES");
-    const long lines = wanted ? strtol(wanted, NULL, 10) : 48;
+    const long lines = wanted ? strtol(wanted, NULL, 10) : 140;
     convtune_context *context = tensor_context(90, 2);
     uint64_t seed = 7;
     long applied = 0;

@@ -1,0 +1,139 @@
+/* How a depthwise kernel's set of channels gets into shared memory, and a planar one's out of it.
+ *
+ * Channels-last tensors are copied as they are. Planar ones, which are channels-first, are widened
+ * to f32 and transposed on the way: lanes go along a row, and a pixel has a 33rd word so that they
+ * write to different banks. From there on, both look alike. */
+#pragma once
+
+#include "kernels/cuda/grouped/tile.cuh"
+
+namespace ct::sliding {
+
+/* In place of an element type: f32 in shared memory, and any type in global memory. */
+struct planar {
+    float value;
+};
+
+template <class T>
+constexpr bool is_planar = std::is_same_v<T, planar>;
+
+template <class T>
+constexpr int pixel_bytes = is_planar<T> ? CT_PLANAR_PIXEL_BYTES : 16 * CT_LINE_CHUNKS;
+
+template <class T>
+constexpr int per_word = 4 / sizeof(T);
+
+template <class T>
+using Floats = Vector<float, per_word<T>>;
+
+struct Owner {
+    int image, channel;
+};
+
+template <class T>
+CT_DEVICE Owner owner_of_word(const Params &params, int set, int word)
+{
+    int image = set * CT_LINE_CHUNKS + word / 4;
+    const int chunk = split_off(image, params.depthwise.image_chunks);
+    return {image, (4 * chunk + word % 4) * per_word<T>};
+}
+
+/* Calls body() with a value of that element type. */
+template <class Body>
+CT_DEVICE void with_type(convtune_dtype dtype, const Body &body)
+{
+    if (dtype == CONVTUNE_BF16)
+        body(bf16{});
+    else if (dtype == CONVTUNE_F16)
+        body(f16{});
+    else
+        body(0.0F);
+}
+
+/* Where a pixel's channels lie in a planar tensor, by quads. */
+struct Quads {
+    int offset[CT_LINE_CHUNKS];
+    bool is_inside[CT_LINE_CHUNKS];
+};
+
+/* Calls visit(its words in shared memory, its quads) for each of this thread's pixels. */
+template <class Visit>
+CT_DEVICE void for_each_planar_pixel(const Params &params, const ct_box &box, int set,
+                                     const Place &tile, const Visit &visit)
+{
+    uint32_t starts[CT_LINE_CHUNKS];
+    CT_UNROLL
+    for (int i = 0; i < CT_LINE_CHUNKS; i++) {
+        const Owner owner = owner_of_word<planar>(params, set, 4 * i);
+        const int image = tile.image * params.depthwise.set_images + owner.image;
+        starts[i] = static_cast<uint32_t>(image) * box.image_stride +
+                    static_cast<uint32_t>(owner.channel) * box.channel_stride;
+    }
+    const int images =
+        min(params.images - tile.image * params.depthwise.set_images, params.depthwise.set_images);
+    const int real_quads = images * size_of(params.depthwise.image_chunks) - set * CT_LINE_CHUNKS;
+    const int columns = columns_of_box(box, tile);
+    const auto locate = [&](int byte, uint32_t offset, int x, bool has_row) {
+        const int inside = has_row && is_below(x, columns) ? real_quads : 0;
+        Quads quads;
+        CT_UNROLL
+        for (int i = 0; i < CT_LINE_CHUNKS; i++) {
+            quads.offset[i] = static_cast<int>(starts[i] + offset);
+            quads.is_inside[i] = i < inside;
+        }
+        visit(reinterpret_cast<float *>(shared_memory() + byte), quads);
+    };
+    for_each_pixel(box, tile, threadIdx.x, blockDim.x, locate);
+}
+
+/* All of a pixel's loads are in flight together. */
+template <class Element>
+CT_DEVICE void stage_planes(const Params &params, const ct_box &box, int set, const Place &tile)
+{
+    for_each_planar_pixel(params, box, set, tile, [&](float *words, const Quads &quads) {
+        Element values[32] = {};
+        CT_UNROLL
+        for (int i = 0; i < 32; i++) {
+            if (quads.is_inside[i / 4])
+                values[i] = load_input(static_cast<const Element *>(box.data) +
+                                       (quads.offset[i / 4] + box.channel_stride * (i % 4)));
+        }
+        CT_UNROLL
+        for (int i = 0; i < 32; i++)
+            store_shared(words + i, to_float(values[i]));
+    });
+}
+
+template <class T>
+CT_DEVICE void stage_set(const Params &params, const ct_box &box, int set, Place tile)
+{
+    if constexpr (is_planar<T>) {
+        with_type(params.filter.dtype,
+                  [&](auto element) { stage_planes<decltype(element)>(params, box, set, tile); });
+    } else {
+        const int chunk = threadIdx.x % CT_LINE_CHUNKS;
+        const Owner owner = owner_of_word<T>(params, set, 4 * chunk);
+        tile.image = tile.image * params.depthwise.set_images + owner.image;
+        stage_chunk<T>(box, tile, chunk, owner.channel, tile.image < params.images);
+    }
+}
+
+/* Stores the finished results of all of a tile's phases, which wait in the second box. */
+template <class Element>
+CT_DEVICE void store_planes(const Params &params, int set, const Place &tile)
+{
+    const ct_box &box = params.second;
+    const Place corner = place_in_target(params.target, tile, {});
+    for_each_planar_pixel(params, box, set, corner, [&](const float *words, const Quads &quads) {
+        CT_UNROLL
+        for (int i = 0; i < 32; i++) {
+            const float value = load_shared(words + i);
+            if (quads.is_inside[i / 4])
+                store_global(static_cast<Element *>(params.target.epilogue.out) +
+                                 (quads.offset[i / 4] + box.channel_stride * (i % 4)),
+                             from_float<Element>(value));
+        }
+    });
+}
+
+} // namespace ct::sliding
