@@ -1,4 +1,7 @@
-"""Runs clang-tidy on a build's sources, each once however many ways it is compiled."""
+"""Runs clang-tidy on a build's sources, each once however many ways it is compiled.
+
+Usage: tidy.py BUILD_DIR [FOLDER_OR_FILE...]
+"""
 
 import json
 import os
@@ -7,6 +10,8 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def unique_commands(build: Path) -> list[dict[str, str]]:
@@ -25,14 +30,22 @@ def unique_commands(build: Path) -> list[dict[str, str]]:
 def main(build: Path, wanted: list[str]) -> int:
     commands = unique_commands(build)
     files = [entry["file"] for entry in commands]
-    files = [file for file in files if not wanted or any(part in file for part in wanted)]
-    settings = Path(__file__).resolve().parents[1] / ".clang-tidy"
+    if wanted:
+        files = [file for file in files if os.path.relpath(file, ROOT).startswith(tuple(wanted))]
+    settings = ROOT / ".clang-tidy"
     with tempfile.TemporaryDirectory() as database:
         (Path(database) / "compile_commands.json").write_text(json.dumps(commands))
 
         def is_clean(file: str) -> bool:
             outside = [f"--config-file={settings}"] if Path(file).is_relative_to(build) else []
-            command = [os.environ.get("CLANG_TIDY", "clang-tidy"), "--quiet", "-p", database, *outside, file]
+            command = [
+                os.environ.get("CLANG_TIDY", "clang-tidy"),
+                "--quiet",
+                "-p",
+                database,
+                *outside,
+                file,
+            ]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode:
                 print(done.stdout or done.stderr, flush=True)

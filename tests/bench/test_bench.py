@@ -83,7 +83,7 @@ class Output(BenchCase):
         ratios = [weighted(name, "safe") / weighted(name, "ours") for name in (first, second)]
         totals = select(records, "total", contender="safe", **{"pass": "all"})
         self.assertEqual(len(totals), 2)
-        for total, ratio in zip(totals, ratios):
+        for total, ratio in zip(totals, ratios, strict=True):
             self.assertAlmostEqual(total["ratio"] / ratio, 1, places=3)
         [mean] = select(records, "mean", contender="safe")
         self.assertAlmostEqual(mean["ratio"] / math.sqrt(ratios[0] * ratios[1]), 1, places=3)
