@@ -42,12 +42,12 @@ install_package() {
 }
 
 # prepare_package [BUILD_DIR] ARGUMENT...: all of the above, for as long as this shell lasts.
-# Sets `wheel`, and `arguments` to those after BUILD_DIR.
+# Sets `wheel`, `build_dir`, and `arguments` to those after BUILD_DIR.
 # shellcheck disable=SC2034 # for the scripts that source this one
 prepare_package() {
-    local build_dir=
+    build_dir=
     if [[ -f ${1:-}/CMakeCache.txt ]]; then
-        build_dir=$1
+        build_dir=$(realpath "$1")
         shift
     fi
     arguments=("$@")

@@ -18,7 +18,7 @@ import convtune
 import convtune.torch
 
 FORMATS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
-LEAST_ROUNDS = 3
+LEAST_ROUNDS = 5
 
 
 def make_step(name: str, layout: str, options: argparse.Namespace) -> Callable[[], None]:
@@ -58,7 +58,8 @@ def compare(name: str, layout: str, options: argparse.Namespace) -> float:
     if options.tune_only:
         print(f"{name} {layout}: measured {convtune.stats()['measured']} in {first:.1f} s")
         return float("inf")
-    seconds_of(step, False)
+    for side in (False, True):  # the heap grows for a few steps, and fresh pages are slow
+        seconds_of(step, side)
     times: dict[bool, list[float]] = {False: [], True: []}
     end = time.perf_counter() + options.seconds
     while len(times[True]) < LEAST_ROUNDS or time.perf_counter() < end:

@@ -1,5 +1,6 @@
 """What `enable` is given, and how it is undone."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -38,6 +39,7 @@ def is_disabled() -> bool:
     return os.environ.get("CONVTUNE_DISABLE", "").lower() in ("1", "true", "yes", "on")
 
 
+@functools.cache
 def why_unavailable(gpu: int) -> str | None:
     try:
         _native.open_device(gpu)

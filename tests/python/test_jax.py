@@ -16,6 +16,7 @@ from support import FULL, ROOT, run
 
 import convtune
 import convtune.jax
+from convtune._settings import why_unavailable
 from convtune.jax import _lowering
 
 pytestmark = pytest.mark.usefixtures("unmeasured")
@@ -156,13 +157,17 @@ def test_integers_are_delegated_and_errors_are_jaxs():
     )
 
 
-def test_another_platform_gets_xlas_convolution(monkeypatch):
+@pytest.mark.parametrize(("platform", "cause"), [("tpu", "neither a CPU"), ("cuda", "use cuda:0")])
+def test_a_platform_that_we_cannot_use_gets_xlas_convolution(platform, cause):
+    if platform == "cuda" and why_unavailable(0) is None:
+        pytest.skip("there is a GPU")
+
     def conv(x, w):
         return convtune.jax.conv_general_dilated(x, w, (2,), "SAME", feature_group_count=2)
 
     operands = normal(2, 4, 9), normal(6, 2, 3)
-    with pytest.warns(convtune.ConvtuneWarning, match="neither a CPU"):
-        text = with_gradients(conv).trace(*operands).lower(lowering_platforms=("tpu",)).as_text()
+    with pytest.warns(convtune.ConvtuneWarning, match=cause):
+        text = with_gradients(conv).trace(*operands).lower(lowering_platforms=(platform,)).as_text()
     assert text.count("stablehlo.convolution") == 3
     for equation in jax.make_jaxpr(with_gradients(conv).__wrapped__)(*operands).eqns:
         if equation.primitive.name == "convtune":
@@ -213,6 +218,22 @@ def test_a_sharded_batch_is_not_gathered(style):
     assert "all-gather" not in compiled.as_text()
     assert_close(compiled(*operands), gradients_of(stock)(X, W))
     assert [(row.problem.split()[1], row.calls) for row in convtune.rows()] == [("n=2", 2)] * 3
+
+
+@pytest.mark.parametrize(
+    ("batch", "spec"), [(3, ("all",)), (4, (None, None, "all")), (4, (None, None, None, "all"))]
+)
+def test_uneven_and_other_shardings_are_right(batch, spec):
+    mesh = jax.make_mesh((2,), ("all",), axis_types=(AxisType.Auto,), devices=jax.devices("cpu"))
+
+    def sharded(conv):
+        def constrained(x, w):
+            x = lax.with_sharding_constraint(x[:batch], NamedSharding(mesh, PartitionSpec(*spec)))
+            return conv(jnp.cos(x), w)
+
+        return jax.jit(gradients_of(constrained))
+
+    compare(sharded, *jax.device_put((X, W), NamedSharding(mesh, PartitionSpec())))
 
 
 def test_flaxs_layout_needs_no_transposed_activations():

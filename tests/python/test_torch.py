@@ -3,6 +3,7 @@
 import copy
 import itertools
 import warnings
+from random import Random
 
 import pytest
 import torch
@@ -152,6 +153,53 @@ def test_integers_are_delegated_with_one_warning():
     assert all(torch.equal(result, expected) for result in results)
     assert len(caught) == 1
     assert (convtune.stats()["calls"], convtune.stats()["delegated"]) == (0, 3)
+
+
+def test_complex_and_sparse_tensors_are_delegated():
+    x, w = random(1, 2, 5, dtype=torch.complex64), random(3, 2, 2, dtype=torch.complex64)
+    matrix = random(3, 3)
+    with pytest.warns(convtune.ConvtuneWarning, match="complex, sparse"):
+        results = convtune.torch.conv1d(x, w), convtune.torch.linear(matrix.to_sparse(), matrix)
+    torch.testing.assert_close(results, (functional.conv1d(x, w), matrix @ matrix.T))
+    assert convtune.stats()["delegated"] == 2
+
+
+def outcome_of(function):
+    try:
+        return function()
+    except RuntimeError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("seed", range(20 if FULL else 1))
+def test_random_calls_end_as_pytorchs_do(seed):
+    draw, computed = Random(seed), 0
+    for _ in range(200):
+        rank, groups, transposed = draw.randint(1, 3), draw.randint(1, 2), draw.random() < 0.5
+
+        def each(*choices, rank=rank):
+            return draw.choices(choices, k=rank)
+
+        c, k = draw.choice((1, 3)), draw.choice((1, 2))
+        w_channels = (groups * c, k) if transposed else (groups * k, c)
+        shapes = (draw.randint(1, 2), groups * c, *each(1, 5, 6)), (*w_channels, *each(1, 2, 3))
+        x, w = (draw.choice((torch.clone, channels_last))(random(*shape)) for shape in shapes)
+        extra = each(0, 0, 0, 1) if transposed else [0]
+        geometry = each(1, 2, 3), each(0, 1, 2), each(1, 2), transposed, extra, groups
+
+        def call(x=x, w=w, geometry=geometry):
+            return with_gradients(lambda *both: torch.convolution(*both, None, *geometry), x, w)
+
+        expected = outcome_of(call)
+        with convtune.torch.enable():
+            results = outcome_of(call)
+        if isinstance(expected, str):
+            assert results == expected
+        else:
+            computed += 1
+            torch.testing.assert_close(results, expected, rtol=1e-3, atol=1e-3)
+            assert significant_strides(results[0]) == significant_strides(expected[0])
+    assert convtune.stats()["calls"] >= 3 * computed > 300
 
 
 def test_a_fallback_is_one_warning_with_its_cause(monkeypatch):

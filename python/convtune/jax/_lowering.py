@@ -1,6 +1,7 @@
 """Turns the primitive into calls of the extension: one for each device's share of the batch."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -80,10 +81,17 @@ def _on_one_device(a: Array, b: Array, pass_: Pass, layer: Layer) -> Any:
     return _local_p.bind(a, b, pass_=pass_, layer=layer)
 
 
+def _devices_along(mesh: Any, axes: str | tuple[str, ...]) -> int:
+    return math.prod(mesh.shape[axis] for axis in ((axes,) if isinstance(axes, str) else axes))
+
+
 def _shardings(pass_: Pass, mesh: Any, operands: Any) -> tuple[Any, Any, Any]:
     """The mesh axes that split the batch, and the shardings of the result and the operands."""
     spec: Any = getattr(operands[0].sharding, "spec", ())
     axes = spec[0] if len(spec) else None
+    # An uneven split is padded, and the padding would enter the filter's gradient.
+    if axes is not None and operands[0].shape[0] % _devices_along(mesh, axes):
+        axes = None
     split, whole = NamedSharding(mesh, PartitionSpec(axes)), NamedSharding(mesh, PartitionSpec())
     return (axes, whole, (split, split)) if pass_ == "wgrad" else (axes, split, (split, whole))
 

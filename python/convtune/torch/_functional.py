@@ -58,13 +58,20 @@ def _autocast(tensor: Any) -> Any:
     return tensor
 
 
-def _by_pytorch(function: Any, input: Tensor, *arguments: Any) -> Tensor:
-    """For a complex call, which PyTorch splits up, and for an invalid one, for its error."""
-    if input.is_complex() and not is_disabled() and not torch.compiler.is_compiling():
-        refusal = Refusal("complex types are not supported")
-        result: Tensor = delegate(refusal, function, input, *arguments)
+def _is_plain(*tensors: Tensor) -> bool:
+    return all(
+        each.layout == torch.strided and not each.is_nested and not each.is_complex()
+        for each in tensors
+    )
+
+
+def _by_pytorch(function: Any, input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    """Also for an invalid call, so that PyTorch words the error."""
+    if not _is_plain(input, weight) and not is_disabled() and not torch.compiler.is_compiling():
+        refusal = Refusal("complex, sparse, nested and mkldnn tensors are not supported")
+        result: Tensor = delegate(refusal, function, input, weight, *rest)
     else:
-        result = function(input, *arguments)
+        result = function(input, weight, *rest)
     return result
 
 
@@ -72,7 +79,7 @@ def _is_ours(rank: int, input: Tensor, weight: Tensor, bias: Tensor | None) -> b
     if bias is not None and bias.dtype != input.dtype:
         return False
     has_rank = weight.dim() == rank + 2 and input.dim() in (rank + 1, rank + 2)
-    return has_rank and not input.is_complex() and not is_disabled()
+    return has_rank and _is_plain(input, weight) and not is_disabled()
 
 
 def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -151,7 +158,7 @@ conv_transpose3d = _conv_transpose(3, functional.conv_transpose3d)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As torch.nn.functional.linear."""
     has_rank = input.dim() > 0 and weight.dim() in (1, 2)
-    if not has_rank or input.is_complex() or is_disabled():
+    if not has_rank or not _is_plain(input, weight) or is_disabled():
         return _by_pytorch(functional.linear, input, weight, bias)
     input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
     rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
