@@ -27,6 +27,15 @@ static void read_start(const char *folder, const char *name, char *text, size_t 
         close(file);
 }
 
+static bool is_portable_and_built(ct_isa isa)
+{
+#ifdef CT_HAS_GENERIC_WIDE
+    if (isa == CT_ISA_GENERIC_WIDE)
+        return true;
+#endif
+    return isa == CT_ISA_GENERIC;
+}
+
 #ifdef __x86_64__
 
 static bool has_f16c(void)
@@ -45,7 +54,7 @@ bool ct_machine_runs(ct_isa isa)
         return ct_machine_runs(CT_ISA_AVX2) && __builtin_cpu_supports("avx512f") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq");
-    default: return isa != CT_ISA_NEON;
+    default: return is_portable_and_built(isa);
     }
 }
 
@@ -76,7 +85,7 @@ bool ct_machine_runs(ct_isa isa)
     if (isa == CT_ISA_NEON)
         return true;
 #endif
-    return isa == CT_ISA_GENERIC || isa == CT_ISA_GENERIC_WIDE;
+    return is_portable_and_built(isa);
 }
 
 bool ct_machine_has_avx512_bf16(void) { return false; }

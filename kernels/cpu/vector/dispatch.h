@@ -1,8 +1,9 @@
 /* Names a symbol that is compiled once for each instruction set, and picks one at run time.
  *
- *     in a header:       typedef void ct_scale_fn(float *data);  CT_ISA_DECLARE(ct_scale_fn,
- * ct_scale); in the kernel:     void CT_ISA_NAME(ct_scale)(float *data) { ... } anywhere else:
- * ct_scale_fn *scale = CT_ISA_SELECT(ct_scale, cpu->isa);
+ *     in a header:     typedef void ct_scale_fn(float *data);
+ *                      CT_ISA_DECLARE(ct_scale_fn, ct_scale);
+ *     in the kernel:   void CT_ISA_NAME(ct_scale)(float *data) { ... }
+ *     anywhere else:   ct_scale_fn *scale = CT_ISA_SELECT(ct_scale, cpu->isa);
  *
  * The type may as well be a const struct of functions and tile sizes. */
 #pragma once

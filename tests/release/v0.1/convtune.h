@@ -104,7 +104,7 @@ typedef enum convtune_layout {
 typedef enum convtune_math {
     CONVTUNE_MATH_DEFAULT = 0,
     CONVTUNE_MATH_TF32,  /* f32 may also use TF32 */
-    CONVTUNE_MATH_STRICT /* no Winograd or FFT */
+    CONVTUNE_MATH_STRICT /* no Winograd or FFT, and no instruction that flushes subnormals */
 } convtune_math;
 
 typedef enum convtune_activation {
