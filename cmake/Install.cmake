@@ -5,10 +5,10 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/convtune)
 
 install(TARGETS convtune convtune_static EXPORT convtune-targets)
 install(TARGETS convtune_cli)
-if(TARGET convtune_bench)
+if(TARGET convtune-bench)
   # Its peers may lie outside the system's folders.
-  set_target_properties(convtune_bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS convtune_bench)
+  set_target_properties(convtune-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS convtune-bench)
 endif()
 install(FILES include/convtune.h TYPE INCLUDE)
 

@@ -36,6 +36,11 @@ class Install(unittest.TestCase):
         self.assertRegex(self.call("ldd", command), rf"libconvtune\.so\.0 => {self.prefix}")
         self.assertIn('"measured"', self.call(command, "tune", "--json", "gemm m=4 n=4 k=4"))
 
+    def test_every_command_that_was_built_is_installed(self):
+        for name in ("convtune", "convtune-bench"):
+            if (Path(os.environ["TESTED_BUILD"]) / "bin" / name).exists():
+                self.assertIn("WORKLOAD", self.call(self.prefix / "bin" / name, "--help"))
+
     def test_projects_in_c_and_in_cxx_find_the_cmake_package(self):
         for language in ("C", "CXX"):
             build = self.folder / language
