@@ -46,7 +46,8 @@ static bool is_interrupted(ct_caller *self)
 
 ct_python_caller ct_python_caller_open(PyObject *allocator)
 {
-    return (ct_python_caller){{allocate, release, is_interrupted}, allocator, NULL};
+    return (ct_python_caller){
+        {allocate, release, is_interrupted, .waits_when_full = false}, allocator, NULL};
 }
 
 void ct_python_caller_close(ct_python_caller *caller) { Py_CLEAR(caller->owners); }

@@ -25,16 +25,19 @@ static pthread_mutex_t planning_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static open_context *contexts;
 
 static _Thread_local ct_caller *current_caller;
+static _Thread_local int planning_depth;
 static _Thread_local int64_t next_poll;
 static _Thread_local const char *own_failure;
 
-/* The thread that held the lock does not exist in the child. */
-static void renew_lock(void)
+/* The thread that held the lock does not exist in the child. Nor do the contexts' threads, so what
+ * it measured with those would be filed under the wrong number. */
+static void start_afresh(void)
 {
+    contexts = NULL;
     planning_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }
 
-bool ct_planning_watch_forks(void) { return pthread_atfork(NULL, NULL, renew_lock) == 0; }
+bool ct_planning_watch_forks(void) { return pthread_atfork(NULL, NULL, start_afresh) == 0; }
 
 static convtune_status fail(convtune_status status, const char *message)
 {
@@ -147,6 +150,8 @@ static convtune_status make_plan(ct_site *site, const convtune_run_args *tensors
 {
     convtune_plan_options options = {
         .size = sizeof options, .lent = tensors, .stream = tensors ? tensors->stream : NULL};
+    if (planning_depth > 1) /* measuring would wait for the call that the signal interrupted */
+        options.time_limit = convtune_real(0);
     int threads = 0;
     convtune_context *context = NULL;
     convtune_problem *problem = NULL;
@@ -194,9 +199,11 @@ convtune_status ct_plan_site(ct_site_key key, ct_caller *caller, const convtune_
         return status;
     ct_caller *outer = current_caller;
     current_caller = caller;
+    planning_depth++;
     *site = ct_sites_find(key);
     if (!*site || ct_site_is_due(*site))
         status = renew_site(key, tensors, site);
+    planning_depth--;
     current_caller = outer;
     pthread_mutex_unlock(&planning_lock);
     return status;

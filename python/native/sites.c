@@ -70,9 +70,9 @@ void ct_site_get_workspace(ct_site *site, ct_caller *caller, convtune_run_args *
         is_capped ? site->workspace_cap : convtune_plan_describe(site->plan)->workspace_bytes;
     int64_t bytes = first;
     while (bytes > 0 && !(args->workspace = caller->allocate(caller, bytes)))
-        bytes = bytes > LEAST_WORKSPACE ? bytes / 2 : 0;
+        bytes = bytes > LEAST_WORKSPACE && !caller->waits_when_full ? bytes / 2 : 0;
     args->workspace_bytes = bytes;
-    if (bytes < first) {
+    if (bytes < first && !caller->is_interrupted(caller)) {
         site->workspace_cap = bytes;
         site->uncap_at = site->calls + LONGEST_BACKOFF;
     }

@@ -23,6 +23,7 @@ typedef struct ct_caller {
     void *(*allocate)(struct ct_caller *self, int64_t bytes); /* NULL if out of memory */
     void (*release)(struct ct_caller *self, void *memory);
     bool (*is_interrupted)(struct ct_caller *self);
+    bool waits_when_full; /* for seconds, so that each refusal is dear */
 } ct_caller;
 
 /* One request's plan. Planning again makes a new site, so that calls under way keep the old. */

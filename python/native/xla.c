@@ -5,7 +5,8 @@
 #include "python/native/planning.h"
 #include "python/native/xla.h"
 
-enum { ALIGNMENT = 256 };
+/* XLA refuses more, and the library aligns within what it is given. */
+enum { ALIGNMENT = 16 };
 
 /* XLA wants an allocation's size back with it. */
 typedef struct allocation {
@@ -65,8 +66,26 @@ static void release(ct_caller *self, void *memory)
     free(found);
 }
 
-/* XLA often runs a program on the Python thread that started it. An exception cannot pass through
- * XLA, so the interrupt is left pending for when the program has stopped. */
+static int raise_again(void *exception)
+{
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)exception), exception);
+    Py_DECREF((PyObject *)exception);
+    return -1;
+}
+
+/* An exception cannot pass through XLA, so it waits until Python runs again. */
+static void postpone_exception(void)
+{
+    PyObject *type = NULL, *exception = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (Py_AddPendingCall(raise_again, exception) < 0)
+        Py_DECREF(exception);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+}
+
+/* XLA often runs a program on the Python thread that started it. */
 static bool is_interrupted(ct_caller *self)
 {
     (void)self;
@@ -74,10 +93,8 @@ static bool is_interrupted(ct_caller *self)
         return false;
     const PyGILState_STATE state = PyGILState_Ensure();
     const bool raised = PyErr_CheckSignals() < 0;
-    if (raised) {
-        PyErr_Clear();
-        PyErr_SetInterrupt();
-    }
+    if (raised)
+        postpone_exception();
     PyGILState_Release(state);
     return raised;
 }
@@ -140,7 +157,7 @@ static ct_xla_error *run(const ct_xla_frame *frame, int device, void *stream)
                               .b = frame->operands.at[1]->data,
                               .out = frame->results.at[0]->data,
                               .stream = stream};
-    xla_caller caller = {{allocate, release, is_interrupted}, frame, NULL};
+    xla_caller caller = {{allocate, release, is_interrupted, .waits_when_full = true}, frame, NULL};
     ct_site *site = NULL;
     convtune_status status = find_or_plan(frame, device, &caller, &args, &site);
     if (status == CONVTUNE_OK) {

@@ -194,6 +194,13 @@ def test_enable_reaches_a_model_that_was_already_compiled():
     assert sorted(listed.splitlines()) == sorted(ran)
 
 
+def test_a_program_is_tuned_with_xlas_memory(monkeypatch):
+    monkeypatch.setenv("CONVTUNE_MODE", "measure")
+    compare(with_gradients, X, W)
+    assert {(row.source, row.reason) for row in convtune.rows()} == {("measured", None)}
+    assert convtune.stats()["fallbacks"] == 0
+
+
 def test_a_fallback_warns(monkeypatch):
     monkeypatch.setenv("CONVTUNE_ONLY", "nothing.*")
     with pytest.warns(convtune.ConvtuneWarning, match="nothing that matches") as caught:

@@ -1,6 +1,8 @@
 """Interrupts, lack of memory, many shapes, threads and forks."""
 
 import _thread
+import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -36,12 +38,14 @@ def test_ctrl_c_interrupts_tuning(tmp_path, monkeypatch):
                 return _thread.interrupt_main()
 
     x, w = torch.ones(16, 256, 56, 56), torch.ones(256, 256, 3, 3)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     threading.Thread(target=interrupt_once_planning_starts).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             convtune.torch.conv2d(x, w)
     finally:
         stop.set()
+        signal.signal(signal.SIGINT, before)
     assert convtune.stats()["plans"] == 0
     assert convtune.torch.conv2d(x[:1, :, :3, :3], w[:1]).item() == 256 * 9
 
@@ -83,6 +87,73 @@ def test_a_deterministic_call_fails_rather_than_change_its_algorithm(allocator, 
         convolve_ones()
     allocator.limit = 1 << 30
     convolve_ones()
+
+
+def test_an_exception_in_the_allocator_is_no_lack_of_memory(unmeasured, monkeypatch):
+    def interrupt(size):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_launch, "_host_workspace", interrupt)
+        convolve_ones()
+    convolve_ones()
+    assert convtune.stats()["fallbacks"] == 0
+
+
+def test_a_signal_handler_may_convolve_during_tuning():
+    run_python(
+        """
+        import os, signal, torch, convtune.torch
+        results = []
+        def convolve(*_):
+            if os.path.exists(os.environ["CONVTUNE_RECORD"]) and not convtune.stats()["measured"]:
+                x = torch.ones(1, 8, 3, 3 + len(results))
+                results.append(convtune.torch.conv2d(x, torch.ones(1, 8, 3, 3)).max().item())
+        signal.signal(signal.SIGALRM, convolve)
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+        convtune.torch.conv2d(torch.ones(4, 256, 56, 56), torch.ones(256, 256, 3, 3))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert set(results) == {72}, results
+        """,
+        CONVTUNE_RECORD=Path(os.environ["CONVTUNE_CACHE_DIR"]).with_name("record.txt"),
+        timeout=120,
+    )
+
+
+def test_a_forked_child_files_its_timings_under_one_thread():
+    run_python("""
+        import os, torch, convtune.torch
+        torch.set_num_threads(2)
+        def convolve(size):
+            convtune.torch.conv2d(torch.ones(1, 4, size, size), torch.ones(4, 4, 3, 3))
+        convolve(8)
+        if os.fork() == 0:
+            convolve(9)
+            os._exit(0)
+        assert os.wait()[1] == 0
+        convolve(9)
+        assert [row.source for row in convtune.rows()] == ["measured"] * 2, convtune.report()
+    """)
+
+
+def test_switching_off_while_other_threads_convolve():
+    run_python("""
+        import threading, time, torch, convtune.torch
+        x, w, stop = torch.ones(1, 1, 4, 4), torch.ones(1, 1, 1, 1), threading.Event()
+        def convolve():
+            while not stop.is_set():
+                sums.add(torch.conv2d(x, w).sum().item())
+        sums, threads = set(), [threading.Thread(target=convolve) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for _ in range(300):
+            with convtune.torch.enable(mode="estimate"):
+                time.sleep(1e-3)
+        stop.set()
+        for thread in threads:
+            thread.join()
+        assert sums == {16} and convtune.stats()["calls"] > 0
+    """, MALLOC_PERTURB_=165)
 
 
 def test_plans_in_memory_are_bounded(unmeasured):

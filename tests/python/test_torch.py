@@ -69,7 +69,7 @@ def test_any_strides_give_pytorchs_values_and_strides(rank, kind, dtype):
             enabled = with_gradients(stock, *tensors)
         for results in (enabled, with_gradients(ours, *tensors)):
             torch.testing.assert_close(results, expected, rtol=1e-4, atol=2e-4)
-            assert significant_strides(results[0]) == significant_strides(expected[0])
+            assert [*map(significant_strides, results)] == [*map(significant_strides, expected)]
     assert convtune.stats()["calls"] == 6 * len(cases)
 
 

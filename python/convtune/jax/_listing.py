@@ -5,11 +5,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
 
 from .._problems import workload_text
 from ._primitive import convolve_p
 from ._routing import enable, is_enabled
+
+
+def _inner_jaxprs(params: dict[str, Any]) -> Iterator[Any]:
+    """JAX's own function for this has moved between releases."""
+    for value in params.values():
+        for each in value if isinstance(value, tuple) else (value,):
+            if hasattr(each, "eqns"):
+                yield each
 
 
 def _lines(jaxpr: Any, platform: str) -> Iterator[str]:
@@ -19,7 +26,7 @@ def _lines(jaxpr: Any, platform: str) -> Iterator[str]:
             a, b = (operand.aval for operand in equation.invars)
             yield params["layer"].line(params["pass_"], a, b, platform)
         repeats = params["length"] if equation.primitive.name == "scan" else 1
-        for inner in jaxprs_in_params(params):
+        for inner in _inner_jaxprs(params):
             yield from list(_lines(inner, platform)) * repeats
 
 

@@ -81,18 +81,23 @@ def with_strides(tensor: Tensor, strides: Sizes) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
+def _aligned(tensor: Tensor) -> Tensor:
+    """A GPU's fast kernels load 16 bytes at once, and a view into a flat buffer may not suit."""
+    return with_strides(tensor, tensor.stride()) if tensor.data_ptr() % 16 else tensor
+
+
 def run(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     _, request, a_strides, b_strides, out_shape, out_strides = launch
     if a_strides is not None:
         a = with_strides(a, a_strides)
     if b_strides is not None:
         b = with_strides(b, b_strides)
-    bias_address = 0
     if bias is not None:
         bias = bias.contiguous()
-        bias_address = bias.data_ptr()
+    if not a.is_cpu:
+        a, b, bias = _aligned(a), _aligned(b), bias if bias is None else _aligned(bias)
     out = a.new_empty_strided(out_shape, out_strides)
-    addresses = a.data_ptr(), b.data_ptr(), out.data_ptr(), bias_address
+    addresses = a.data_ptr(), b.data_ptr(), out.data_ptr(), 0 if bias is None else bias.data_ptr()
     if a.is_cpu:
         _native.run(-1, request, *addresses, 0, _host_workspace)
     else:

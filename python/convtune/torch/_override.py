@@ -1,5 +1,6 @@
 """Puts convtune in the place of PyTorch's convolution kernels, below autograd and autocast."""
 
+import collections
 import threading
 import warnings
 from collections.abc import Callable
@@ -14,10 +15,13 @@ from .._warnings import note_delegation
 from . import _convolution, _launch
 from ._launch import Refusal
 
+_KEYS = ("CPU", "CUDA")
 _OPERATORS = ("convolution", "_convolution", "convolution_backward")
 
 _library: torch.library.Library | None = None
 _originals: dict[tuple[str, str], Any] = {}
+# Another thread may be inside a kernel, waiting for the GIL, while the dispatcher drops it.
+_retired: collections.deque[list[Any]] = collections.deque(maxlen=1024)
 _switching = threading.RLock()
 
 
@@ -42,9 +46,13 @@ def delegate(refusal: Refusal, function: Callable[..., Any], *arguments: Any) ->
         _thread.is_delegating = False
 
 
+def _kernel(name: str, key: str) -> Any:
+    return torch.library.get_kernel(f"aten::{name}", key)
+
+
 def _original(name: str, key: str) -> Callable[..., Any]:
     if (name, key) not in _originals:
-        _originals[name, key] = torch.library.get_kernel(f"aten::{name}", key)
+        _originals[name, key] = _kernel(name, key)
     kernel = _originals[name, key]
     keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
     return lambda *arguments: kernel.call_boxed(keys, *arguments)
@@ -77,7 +85,7 @@ def _override() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for key in ("CPU", "CUDA"):
+        for key in _KEYS:
             for name in _OPERATORS:
                 wrap = _backward_kernel if name.endswith("backward") else _forward_kernel
                 library.impl(name, wrap(_original(name, key)), key)
@@ -90,6 +98,7 @@ def _switch(on: bool, settings: Settings) -> None:
         if on and _library is None:
             _library = _override()
         elif not on and _library is not None:
+            _retired.append([_kernel(name, key) for key in _KEYS for name in _OPERATORS])
             _library._destroy()
             _library = None
         _launch.settings = settings

@@ -1,0 +1,30 @@
+"""The extension's CUDA path, on the emulated GPU of the build that the wheel was made from."""
+
+import os
+import sys
+from pathlib import Path
+
+import jaxlib
+import pytest
+from support import ROOT, run
+
+HERE = Path(__file__).parent
+
+
+def test_a_full_allocator_degrades_and_then_recovers(tmp_path):
+    emulator = Path(os.environ.get("CONVTUNE_TEST_BUILD") or tmp_path) / "emulator"
+    if not (emulator / "libcuda.so.1").exists():
+        pytest.skip("CONVTUNE_TEST_BUILD names no build with the emulator")
+    standin, headers = tmp_path / "xla_standin.so", f"{jaxlib.__path__[0]}/include"
+    options = "-shared", "-fPIC", "-w", "-fpermissive", "-I", headers
+    run("c++", *options, HERE / "xla_standin.cpp", "-o", standin)
+    run(
+        sys.executable,
+        HERE / "emulated_job.py",
+        standin,
+        PYTHONPATH=f"{ROOT}/scripts/gpu-check.d:{os.environ.get('PYTHONPATH', '')}",
+        LD_LIBRARY_PATH=emulator,
+        DEVICE="cuda:0",
+        CONVTUNE_CUDNN="off",
+        CONVTUNE_CUBLAS="off",
+    )
