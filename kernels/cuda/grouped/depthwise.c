@@ -37,6 +37,9 @@ static bool strips_apply(ct_device *device, const ct_problem *problem, int wides
                                "channels-first of 2, 4, 8, 16 or 32");
     if (problem->pass != CONVTUNE_WGRAD && ct_problem_terms(problem) > LONGEST_F32_SUM)
         return ct_decline(why, "its sums may have %d terms at most", LONGEST_F32_SUM);
+    if (problem->pass == CONVTUNE_WGRAD && problem->math == CONVTUNE_MATH_STRICT)
+        return ct_decline(why, "its filter gradient multiplies by added zeros, which spreads Inf "
+                               "and NaN, so math=strict rules it out");
     return ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_depthwise, why);
 }
 
@@ -104,7 +107,7 @@ static ct_tile_cost fit(ct_sliding_plan *plan, int warps)
     const double read = channels == 2 ? 3 : 2, outputs = strip * params->phase_count;
     double for_strip = (strip * channels + read + 1) * terms(params) +
                        ((strip - 1) * read + (plan->is_wgrad ? 20 : 26)) * own->items;
-    double staged = ct_staged_pixels(&params->source), turns = own->strips;
+    double staged = ct_staged_pixels(&params->source), turns = 0;
     if (plan->is_wgrad) {
         cost.portions = (int)ct_ceil_div(own->items, plan->most_warps);
         const int items = (int)ct_ceil_div(own->items, cost.portions);

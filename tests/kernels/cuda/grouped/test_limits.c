@@ -57,9 +57,11 @@ static void what_is_declined_has_a_reason(void **state)
         {DEPTHWISE, "c=8 k=8 groups=8 in=9x9 filter=3 stride=9 pass=dgrad", "multiply to 36"},
         {DEPTHWISE, "c=8 k=8 groups=8 in=9 filter=3 stride=3000", "2048 at most"},
         {DEPTHWISE, "c=64 k=64 groups=2 in=9x9 filter=7", "1536 terms"},
+        {DEPTHWISE, "c=8 k=8 groups=8 in=6 filter=3 pass=wgrad math=strict", "NaN"},
 #undef DEPTHWISE
         {"cuda.planar.strip8-small", "c=8 k=8 groups=8 in=9x9 filter=3", "channels-first"},
         {"cuda.grouped.small", "c=8 k=8 groups=2 in=9x9 filter=3", "f16 or bf16"},
+        {"cuda.stem.small", "c=3 k=8 in=9 filter=3 dtype=f16 w_dtype=f32 pass=wgrad", "16-bit"},
         {"cuda.grouped.small", "c=8 k=8 groups=2 in=9 filter=3 dtype=f16 math=strict", "NaN"},
         {"cuda.grouped.small", "c=256 k=256 groups=2 in=9 filter=3 dtype=f16", "up to 96"},
         {"cuda.stem.small", "c=5 k=8 in=9x9 filter=3 dtype=f16", "up to 4"},

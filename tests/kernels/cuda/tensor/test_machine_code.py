@@ -96,8 +96,13 @@ def loops_around(code: list[Instruction], opcode: str) -> list[list[Instruction]
     return [[each for each in code if each.address in span] for span in innermost]
 
 
+def leaves_loop(each: Instruction, loop: list[Instruction]) -> bool:
+    """ptxas may end a loop by a CALL of what follows its closing branch. That is no subroutine."""
+    return each.opcode == "CALL" and each.text.split()[-1] == hex(loop[-1].address + 16)
+
+
 def count_opcodes(kernel: Kernel, loop: list[Instruction]) -> Counter[str]:
-    counts = Counter(each.opcode for each in loop)
+    counts = Counter(each.opcode for each in loop if not leaves_loop(each, loop))
     kernel.require(loop, "a tensor or TMA instruction lies in no loop")
     kernel.require(not DIVISION & counts.keys(), "a main loop divides")
     kernel.require(not LOCAL_MEMORY & counts.keys(), "a main loop uses local memory")
