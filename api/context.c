@@ -77,8 +77,7 @@ static convtune_status set_up(convtune_context *context, const char *device_name
     return CONVTUNE_OK;
 }
 
-/* A context with its settings and no device yet. On failure, `*context` is still to be destroyed.
- */
+/* A context with settings and no device yet. On failure, `*context` must still be destroyed. */
 static convtune_status configure(const convtune_context_options *given,
                                  convtune_context_options *options, convtune_context **context,
                                  ct_error *error)
@@ -152,7 +151,7 @@ convtune_status convtune_diagnose(const convtune_context_options *options,
         if (cuda)
             cuda->diagnose(host, &findings);
         else
-            ct_report(&findings, "cuda", CONVTUNE_ABSENT, no_cuda_remedy, "%s", no_cuda);
+            ct_report_finding(&findings, "cuda", CONVTUNE_ABSENT, no_cuda_remedy, "%s", no_cuda);
         for (const ct_algorithm *const *each = ct_algorithms; *each; each++)
             if ((*each)->diagnose)
                 (*each)->diagnose(host, &findings);

@@ -1,6 +1,7 @@
 /* Device memory, copies and timing, for programs that have none of their own. */
 #include "api/api.h"
 
+#include "core/free_memory.h"
 #include "core/units.h"
 
 #include <inttypes.h>

@@ -80,9 +80,9 @@ static convtune_status check_pointer(const char *name, const void *data, const c
     if (ct_tensor_elements(tensor) == 0)
         return CONVTUNE_OK;
     if (!data)
-        return ct_fail(error, CONVTUNE_INVALID, "args.%s is NULL", name);
+        return ct_fail(error, CONVTUNE_INVALID, "%s is NULL", name);
     return ct_fail(error, CONVTUNE_INVALID,
-                   "args.%s is %p, which is not aligned to its %d-byte elements", name, data,
+                   "%s is %p, which is not aligned to its %d-byte elements", name, data,
                    (int)element_bytes);
 }
 
@@ -90,11 +90,11 @@ convtune_status ct_read_call(const ct_problem *problem, const convtune_run_args 
                              ct_call *call, int64_t *alignment, ct_error *error)
 {
     uintptr_t address_bits = CT_MAX_ALIGNMENT;
-    CT_TRY(check_pointer("a", args->a, ct_problem_a(problem), &address_bits, error));
-    CT_TRY(check_pointer("b", args->b, ct_problem_b(problem), &address_bits, error));
-    CT_TRY(check_pointer("out", args->out, ct_problem_out(problem), &address_bits, error));
+    CT_TRY(check_pointer("args.a", args->a, ct_problem_a(problem), &address_bits, error));
+    CT_TRY(check_pointer("args.b", args->b, ct_problem_b(problem), &address_bits, error));
+    CT_TRY(check_pointer("args.out", args->out, ct_problem_out(problem), &address_bits, error));
     if (problem->has_bias)
-        CT_TRY(check_pointer("bias", args->bias, &problem->bias, &address_bits, error));
+        CT_TRY(check_pointer("args.bias", args->bias, &problem->bias, &address_bits, error));
     else if (args->bias)
         return ct_fail(error, CONVTUNE_INVALID, "args.bias is set, but the problem has no bias");
     if (args->workspace_bytes < 0)

@@ -1,6 +1,7 @@
 /* Workloads: files, built-in names and single lines, read into rows. */
 #include "api/api.h"
 
+#include "core/io.h"
 #include "core/names.h"
 #include "core/text.h"
 
@@ -144,8 +145,7 @@ static convtune_status add_utf8(convtune_workload *workload, const char *name, c
     return CONVTUNE_OK;
 }
 
-/* PowerShell's redirection writes UTF-16. Surrogates are not paired: only a comment can hold one.
- */
+/* PowerShell's redirection writes UTF-16. Surrogates stay unpaired: only comments hold any. */
 static size_t utf16_to_utf8(const unsigned char *text, size_t length, char *out)
 {
     const int high = text[0] == 0xff;

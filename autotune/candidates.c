@@ -101,8 +101,7 @@ const char *ct_exclusion_of_algorithm(const ct_candidates *set, const ct_algorit
     return exclusion_of_traits(set, algorithm->traits);
 }
 
-/* A vendor's heuristic is slow, so the names that it gave are taken from the cache if they can be.
- */
+/* Listing can be slow, so the names come from the cache if they can. */
 static convtune_status add_listed(ct_candidates *set, const ct_algorithm *algorithm,
                                   const ct_record *known, ct_error *error)
 {
@@ -406,8 +405,7 @@ void ct_candidates_store(ct_candidates *set, const ct_key *key)
     ct_record record = {0};
     bool complete = true, any_news = false;
     for (const ct_candidate *each = set->at; each < set->at + set->count && complete; each++) {
-        /* An entry under the algorithm's own name says that the record lists all of its variants.
-         */
+        /* An entry under the algorithm's own name says that the record has all variants. */
         if (each->newly_listed)
             complete = add_entry(&record, each, each->recipe.algorithm->name, CT_LISTED) &&
                        add_entry(&record, each, each->name, CT_LISTED);

@@ -18,7 +18,7 @@ typedef struct ct_candidate {
     ct_executable *executable;         /* NULL until prepared */
 
     bool awaits_timing; /* verified, and `seconds` is only that cold run's */
-    bool newly_listed;  /* by a vendor's heuristic, not by the cache */
+    bool newly_listed;  /* by list_variants(), not by the cache */
     bool has_news;      /* the cache should hear of `outcome` */
     ct_outcome outcome;
 } ct_candidate;

@@ -64,9 +64,8 @@ static convtune_status prepare_kernel(ct_kernel *kernel, ct_error *error)
 {
     const ct_algorithm *algorithm = kernel->algorithm;
     if (algorithm->state_bytes) {
-        enum { CACHE_LINE = 64 };
-        const size_t bytes = ct_round_up((int64_t)algorithm->state_bytes, CACHE_LINE);
-        kernel->state = aligned_alloc(CACHE_LINE, bytes);
+        const size_t bytes = ct_round_up((int64_t)algorithm->state_bytes, CT_CACHE_LINE);
+        kernel->state = aligned_alloc(CT_CACHE_LINE, bytes);
         if (!kernel->state)
             return ct_fail_host_memory(error);
         memset(kernel->state, 0, bytes);

@@ -124,8 +124,7 @@ static void forget_timings(ct_candidates *set)
         }
 }
 
-/* With memory short, only what was verified on a smaller batch may join the known-good algorithm.
- */
+/* With memory short, only what was verified on a smaller batch may join the known-good one. */
 static void rule_out_unverified(ct_candidates *set, const ct_record *smaller)
 {
     for (ct_candidate *each = set->at; each < set->at + set->count; each++)

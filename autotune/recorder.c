@@ -2,6 +2,7 @@
  * others have added. Failing that it writes a duplicate, which does no harm. */
 #include "autotune/recorder.h"
 
+#include "core/io.h"
 #include "core/text.h"
 
 #include <errno.h>

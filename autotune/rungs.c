@@ -18,7 +18,8 @@ static bool is_covered(const ct_plan *plan, int64_t workspace_bytes, int64_t ali
 /* Decides without preparing the candidate, which is slow for a vendor's. */
 static bool may_help(const ct_plan *plan, const ct_candidate *candidate)
 {
-    if (candidate->recipe.algorithm->list_variants)
+    const ct_algorithm *algorithm = candidate->recipe.algorithm;
+    if (algorithm->list_variants && algorithm->library_version)
         return !is_covered(plan, candidate->workspace_bytes, CT_MAX_ALIGNMENT, CT_UNSCALED);
     return !is_covered(plan, candidate->workspace_bytes, 1, 0);
 }

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_THREADS = 4096 };
+enum { MAX_THREADS = 1024 };
 
 /* Stores `value` in `field`, or returns what is wrong with it. */
 typedef const char *value_reader(const char *value, void *field, ct_options *options);
@@ -47,7 +47,7 @@ static const char *read_threads(const char *value, void *field, ct_options *opti
 {
     int64_t threads = 0;
     if (read_number(value, &threads, options) || threads < 1 || threads > MAX_THREADS)
-        return "expected a number from 1 to 4096";
+        return "expected a number from 1 to 1024";
     *(int *)field = (int)threads;
     return NULL;
 }
@@ -124,7 +124,7 @@ static const option known_options[] = {
     {"--pass", "fwd,dgrad,wgrad", CT_OPTIONS_PROBLEMS, NULL, FIELD(workload.pass),
      "likewise; default all three"},
     {"--math", "default|tf32|strict", CT_OPTIONS_PROBLEMS, NULL, FIELD(workload.math),
-     "likewise; strict rules out Winograd and FFT"},
+     "likewise; strict rules out Winograd and the like"},
     {"--batch", "N[,N...]", CT_OPTIONS_PROBLEMS, read_batches, FIELD(batches),
      "replace each convolution's n with each of these"},
     {"--shard", "I/N", CT_OPTIONS_SHARD, read_shard, FIELD(shard_index),
@@ -140,9 +140,9 @@ static const option known_options[] = {
     {"--deterministic", NULL, CT_OPTIONS_CHOICE, NULL, FIELD(plan.deterministic),
      "choose by a fixed rule: the same bits every time"},
     {"--time-limit", "DURATION", CT_OPTIONS_WORKER, read_duration, FIELD(time_limit),
-     "measure for only 90s or 10m; estimate the rest"},
+     "measure for this long at most; estimate the rest"},
     {"--hang-limit", "DURATION", CT_OPTIONS_WORKER, read_hang_limit, FIELD(hang_limit),
-     "when a candidate counts as hung; default over 2m"},
+     "for one candidate; default 2m plus 1s a GFLOP"},
     {"--require-measured", NULL, CT_OPTIONS_TUNE, NULL, FIELD(require_measured),
      "exit 1 unless every row is fully measured"},
     {"--report", "FILE.html", CT_OPTIONS_TUNE, NULL, FIELD(report),

@@ -1,5 +1,4 @@
 # Compiles CPU kernels once for each instruction set. kernels/cpu/vector/dispatch.h picks among them.
-include_guard(GLOBAL)
 
 option(CONVTUNE_GENERIC_WIDE "Also build the AVX-512 tile shapes as portable code, to test them"
        ${CONVTUNE_TESTS})

@@ -9,6 +9,7 @@ enum {
     CT_VARIANT_BYTES = 96,
     CT_MAX_VARIANTS = 64,
     CT_WORKSPACE_ALIGNMENT = 256,
+    CT_CACHE_LINE = 64,
 };
 
 enum {
@@ -81,7 +82,7 @@ struct ct_algorithm {
                                      ct_variant_name *names, int *count, ct_error *error);
 
     /* Works out the workspace, the cost estimate and all that run() needs. It is called for every
-     * variant at every planning, so it is quick. CONVTUNE_UNSUPPORTED declines this variant. */
+     * variant that is not cached, so it is quick. CONVTUNE_UNSUPPORTED declines this variant. */
     convtune_status (*prepare)(ct_kernel *kernel, ct_error *error);
 
     /* Optional: the slow or memory-hungry rest of prepare(), such as loading a module. Called once

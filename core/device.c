@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void ct_report(const ct_findings *findings, const char *topic, convtune_health health,
-               const char *remedy, const char *format, ...)
+void ct_report_finding(const ct_findings *findings, const char *topic, convtune_health health,
+                       const char *remedy, const char *format, ...)
 {
     static const char *const health_names[] = {"ok", "absent", "broken"};
     char summary[2 * CT_MESSAGE_BYTES];

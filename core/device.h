@@ -62,8 +62,8 @@ typedef struct ct_findings {
 
 /* `remedy` may be NULL. */
 CT_PRINTF(5)
-void ct_report(const ct_findings *findings, const char *topic, convtune_health health,
-               const char *remedy, const char *format, ...);
+void ct_report_finding(const ct_findings *findings, const char *topic, convtune_health health,
+                       const char *remedy, const char *format, ...);
 
 typedef struct ct_device_kind {
     const char *name;

@@ -7,7 +7,7 @@ typedef struct ct_host {
     convtune_callbacks callbacks; /* each may be NULL */
     convtune_log_level log_level;
     int threads;  /* 0: the device decides */
-    char isa[16]; /* cap on the instruction set: "", "generic", "avx2", "avx512" or "neon" */
+    char isa[16]; /* cap on the instruction set: "" or a name from kernels/cpu/isa.h */
     bool use_openblas;
 } ct_host;
 
@@ -15,6 +15,3 @@ CT_PRINTF(3) void ct_log(const ct_host *host, convtune_log_level level, const ch
 
 /* Seconds on a monotonic clock. */
 double ct_now(void);
-
-/* Host memory that can still be allocated and touched, cgroup limits heeded. */
-int64_t ct_host_free_memory(void);

@@ -8,6 +8,7 @@
 static inline int64_t ct_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ct_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t ct_abs(int64_t a) { return a < 0 ? -a : a; }
+static inline int64_t ct_gcd(int64_t a, int64_t b) { return b ? ct_gcd(b, a % b) : a; }
 
 /* The divisor is positive; the dividend may have either sign. */
 static inline int64_t ct_floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }

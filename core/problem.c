@@ -17,29 +17,6 @@ int64_t ct_tensor_origin(const ct_tensor *tensor)
     return origin;
 }
 
-void ct_tensor_pack(ct_tensor *tensor, convtune_layout layout, bool is_filter)
-{
-    static const int innermost_first[2][2][CT_AXES] = {
-        [CONVTUNE_NHWC] = {{CT_CHANNEL, CT_GROUP, CT_WIDTH, CT_HEIGHT, CT_DEPTH, CT_OUTER},
-                           {CT_CHANNEL, CT_WIDTH, CT_HEIGHT, CT_DEPTH, CT_OUTER, CT_GROUP}},
-        [CONVTUNE_NCHW] = {{CT_WIDTH, CT_HEIGHT, CT_DEPTH, CT_CHANNEL, CT_GROUP, CT_OUTER},
-                           {CT_WIDTH, CT_HEIGHT, CT_DEPTH, CT_CHANNEL, CT_OUTER, CT_GROUP}},
-    };
-    int64_t stride = ct_tensor_elements(tensor) ? 1 : 0;
-    for (int i = 0; i < CT_AXES; i++) {
-        const int axis = innermost_first[layout][is_filter][i];
-        tensor->stride[axis] = tensor->size[axis] > 1 ? stride : 0;
-        stride *= tensor->size[axis];
-    }
-}
-
-bool ct_tensor_is_packed(const ct_tensor *tensor, convtune_layout layout, bool is_filter)
-{
-    ct_tensor packed = *tensor;
-    ct_tensor_pack(&packed, layout, is_filter);
-    return memcmp(packed.stride, tensor->stride, sizeof packed.stride) == 0;
-}
-
 int64_t ct_problem_terms(const ct_problem *problem)
 {
     if (problem->pass == CONVTUNE_WGRAD)
@@ -52,6 +29,23 @@ double ct_problem_flops(const ct_problem *problem)
 {
     return 2 * (double)ct_tensor_elements(&problem->y) *
            (double)(problem->w.size[CT_CHANNEL] * ct_tensor_pixels(&problem->w));
+}
+
+double ct_problem_bytes(const ct_problem *problem)
+{
+    return (double)ct_tensor_bytes(&problem->x) + (double)ct_tensor_bytes(&problem->w) +
+           (double)ct_tensor_bytes(&problem->y);
+}
+
+int64_t ct_phases_along(const ct_problem *problem, int d)
+{
+    const bool is_dgrad = problem->pass == CONVTUNE_DGRAD;
+    return is_dgrad ? ct_min(problem->stride[d], problem->x.size[CT_DEPTH + d]) : 1;
+}
+
+int64_t ct_problem_phases(const ct_problem *problem)
+{
+    return ct_phases_along(problem, 0) * ct_phases_along(problem, 1) * ct_phases_along(problem, 2);
 }
 
 bool ct_problem_is_empty(const ct_problem *problem)

@@ -89,17 +89,25 @@ static inline int64_t ct_tensor_elements(const ct_tensor *tensor)
            ct_tensor_pixels(tensor);
 }
 
+static inline int64_t ct_tensor_bytes(const ct_tensor *tensor)
+{
+    return ct_tensor_elements(tensor) * ct_dtype_bytes(tensor->dtype);
+}
+
 /* Elements from the lowest address to the highest, and from the lowest to element 0. */
 int64_t ct_tensor_span(const ct_tensor *tensor);
 int64_t ct_tensor_origin(const ct_tensor *tensor);
 
-/* Gives `tensor` the strides of a convolution's packed tensor; `is_filter` is true for w. */
-void ct_tensor_pack(ct_tensor *tensor, convtune_layout layout, bool is_filter);
-bool ct_tensor_is_packed(const ct_tensor *tensor, convtune_layout layout, bool is_filter);
-
 /* The most products that one output element sums, taps on padding included. */
 int64_t ct_problem_terms(const ct_problem *problem);
 double ct_problem_flops(const ct_problem *problem);
+
+/* Of x, w and y together. */
+double ct_problem_bytes(const ct_problem *problem);
+
+/* A strided data gradient falls into this many dense problems along dimension `d`, and in all. */
+int64_t ct_phases_along(const ct_problem *problem, int d);
+int64_t ct_problem_phases(const ct_problem *problem);
 
 /* Whether x, w or y has no elements. Only a known-good algorithm is given such a problem. */
 bool ct_problem_is_empty(const ct_problem *problem);

@@ -1,5 +1,4 @@
-/* Turns the public description of a convolution or GEMM into a ct_problem, or says what is wrong.
- */
+/* Turns the public description of a convolution or GEMM into a ct_problem, or says why not. */
 #include "core/validate.h"
 
 #include "core/description.h"

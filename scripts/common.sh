@@ -49,6 +49,11 @@ python_tools() {
     PATH=$environment/bin:$PATH
 }
 
+# The CUDA kernels take minutes to compile, so they wait for a driver or an argument that needs them.
+wants_cuda() {
+    [[ $* == *cuda* || -e /dev/nvidiactl || -e /dev/dxg || ${LD_LIBRARY_PATH:-} == *emulator* ]]
+}
+
 # Clang with its OpenMP and sanitizer runtimes.
 install_clang() {
     install_packages clang libomp-dev libclang-rt-dev

@@ -96,16 +96,21 @@ static void put_unwritten(ct_cache *cache, const ct_key *key, ct_record *record)
     free_record(atomic_exchange(&cache->unwritten[slot], record));
 }
 
-void ct_cache_read(ct_cache *cache, const ct_key *key, ct_record *known)
+void ct_merge_roots(const ct_cache *cache, const ct_key *key, ct_record *known)
 {
-    *known = (ct_record){0};
-    set_subject(known, key->fingerprint, key->line);
     for (int i = 0; i < CT_CACHE_ROOTS; i++) {
         ct_path folder;
         ct_cache_folder(cache->roots[i].text, key, &folder);
         if (cache->roots[i].text[0])
             ct_merge_folder(folder.text, known);
     }
+}
+
+void ct_cache_read(ct_cache *cache, const ct_key *key, ct_record *known)
+{
+    *known = (ct_record){0};
+    set_subject(known, key->fingerprint, key->line);
+    ct_merge_roots(cache, key, known);
     ct_record *unwritten = take_unwritten(cache, key);
     if (unwritten && same_subject(known, unwritten))
         ct_record_merge(known, unwritten);

@@ -42,3 +42,6 @@ void ct_cache_folder(const char *root, const ct_key *key, ct_path *folder);
 /* Merges the good records of one SHAPE folder into `known`. If that names no problem yet, it
  * takes the first record's. */
 void ct_merge_folder(const char *folder, ct_record *known);
+
+/* The same for the key's folder in each root. */
+void ct_merge_roots(const ct_cache *cache, const ct_key *key, ct_record *known);

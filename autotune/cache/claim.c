@@ -2,6 +2,7 @@
 #include "autotune/cache/claim.h"
 
 #include "autotune/cache/key.h"
+#include "core/io.h"
 #include "core/text.h"
 
 #include <errno.h>

@@ -1,6 +1,7 @@
 /* The file operations that the cache is made of. */
 #include "autotune/cache/files.h"
 
+#include "core/io.h"
 #include "core/text.h"
 
 #include <dirent.h>

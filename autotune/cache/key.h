@@ -21,6 +21,5 @@ void ct_key_of(const ct_problem *problem, const char *fingerprint, ct_key *key);
 /* False if `line` is no problem's canonical line. */
 bool ct_key_of_line(const char *line, const char *fingerprint, ct_key *key);
 
-/* The sum of |log| of the ratios to the sizes in a SHAPE folder's name; INFINITY for other names.
- */
+/* The sum of |log| of the ratios to the sizes in a SHAPE folder's name; else INFINITY. */
 double ct_key_distance(const ct_key *key, const char *shape);

@@ -3,7 +3,7 @@
 #include "autotune/cache/manage.h"
 
 #include "autotune/cache/claim.h"
-#include "core/text.h"
+#include "core/io.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -308,10 +308,11 @@ static void report_contents(const ct_findings *findings, const char *topic, cons
 {
     tour count = {.visit_file = count_file};
     take_tour(&count, root);
-    ct_report(findings, topic, CONVTUNE_HEALTHY,
-              count.counts.damaged ? "`convtune cache prune` removes damaged records" : NULL,
-              "%s: %" PRId64 " records, %" PRId64 " damaged, %" PRId64 " in a newer format", root,
-              count.counts.done, count.counts.damaged, count.counts.newer);
+    ct_report_finding(findings, topic, CONVTUNE_HEALTHY,
+                      count.counts.damaged ? "`convtune cache prune` removes damaged records"
+                                           : NULL,
+                      "%s: %" PRId64 " records, %" PRId64 " damaged, %" PRId64 " in a newer format",
+                      root, count.counts.done, count.counts.damaged, count.counts.newer);
 }
 
 void ct_cache_diagnose(const ct_cache *cache, const ct_findings *findings)
@@ -320,16 +321,17 @@ void ct_cache_diagnose(const ct_cache *cache, const ct_findings *findings)
     const char *root = cache->roots[0].text, *base = cache->roots[1].text;
     const int failure = root[0] ? try_writing(root) : 0;
     if (!root[0])
-        ct_report(findings, "cache", CONVTUNE_ABSENT, remedy,
-                  "neither XDG_CACHE_HOME nor HOME is set");
+        ct_report_finding(findings, "cache", CONVTUNE_ABSENT, remedy,
+                          "neither XDG_CACHE_HOME nor HOME is set");
     else if (failure)
-        ct_report(findings, "cache", CONVTUNE_BROKEN, remedy, "%s cannot be written: %s", root,
-                  strerror(failure));
+        ct_report_finding(findings, "cache", CONVTUNE_BROKEN, remedy, "%s cannot be written: %s",
+                          root, strerror(failure));
     else
         report_contents(findings, "cache", root);
     if (base[0] && access(base, R_OK | X_OK) != 0)
-        ct_report(findings, "base cache", CONVTUNE_BROKEN, "correct CONVTUNE_BASE_CACHE_DIR",
-                  "%s cannot be read: %s", base, strerror(errno));
+        ct_report_finding(findings, "base cache", CONVTUNE_BROKEN,
+                          "correct CONVTUNE_BASE_CACHE_DIR", "%s cannot be read: %s", base,
+                          strerror(errno));
     else if (base[0])
         report_contents(findings, "base cache", base);
 }

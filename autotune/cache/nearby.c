@@ -40,12 +40,7 @@ static void consider_shape(void *user, const char *name)
 static bool read_timed(ct_cache *cache, const ct_key *place, ct_record *known)
 {
     *known = (ct_record){0};
-    for (int i = 0; i < CT_CACHE_ROOTS; i++) {
-        ct_path folder;
-        ct_cache_folder(cache->roots[i].text, place, &folder);
-        if (cache->roots[i].text[0])
-            ct_merge_folder(folder.text, known);
-    }
+    ct_merge_roots(cache, place, known);
     for (int i = 0; i < known->count; i++)
         if (known->entries[i].outcome == CT_TIMED)
             return true;

@@ -9,7 +9,7 @@ enum { CT_CACHE_FORMAT = 1, CT_REASON_BYTES = 256, CT_MAX_RECORD_BYTES = 1 << 20
 
 /* Where records disagree, the later of these outranks the earlier. */
 typedef enum ct_outcome {
-    CT_LISTED,   /* a vendor's heuristic offered it, which spares asking again */
+    CT_LISTED,   /* list_variants() offered it, which spares asking again */
     CT_DECLINED, /* it prepared, but would not load or run */
     CT_TIMED,
     CT_FAILED,

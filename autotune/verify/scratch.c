@@ -3,6 +3,7 @@
 
 #include "autotune/verify/data.h"
 #include "core/algorithm.h"
+#include "core/free_memory.h"
 #include "core/units.h"
 
 #include <stdlib.h>

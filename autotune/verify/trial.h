@@ -28,8 +28,7 @@ typedef struct ct_trial {
     int64_t workspace_capacity;
     ct_buffer packed_b; /* only while a packed run is verified */
     bool is_lent;
-    bool candidate_failed; /* the latest error came from the candidate, not from filling or copying
-                            */
+    bool candidate_failed; /* the latest error is the candidate's, not a fill's or a copy's */
     ct_data data;
     uint64_t inputs_checksum;
     ct_oracle oracle;
@@ -42,8 +41,7 @@ typedef struct ct_verdict {
 
 convtune_status ct_trial_create(const ct_trial_setup *setup, ct_trial *trial, ct_error *error);
 
-/* On the caller's inputs, whose data is then all that there is. Fails if they can verify nothing.
- */
+/* On the caller's inputs, which are then the only data. Fails if they can verify nothing. */
 convtune_status ct_trial_borrow(const ct_trial_setup *setup, const convtune_run_args *lent,
                                 ct_trial *trial, ct_error *error);
 void ct_trial_destroy(ct_trial *trial);

@@ -1,5 +1,4 @@
-/* One reader for each tool. Each is shown every line, and passes over those that are not its own.
- */
+/* One reader for each tool. Each is shown every line, and skips those that are not its own. */
 #pragma once
 
 #include "cli/import/sighting.h"

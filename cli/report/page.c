@@ -38,7 +38,8 @@ typedef struct totals {
     int64_t timed, compared, workspace_bytes;
 } totals;
 
-void ct_html_text(FILE *page, const char *text)
+/* Writes text so that it stays text, in an element or in a quoted attribute. */
+static void write_text(FILE *page, const char *text)
 {
     while (*text) {
         const int length = ct_utf8_length(text);
@@ -91,7 +92,7 @@ static void write_title(FILE *page, const ct_rows *rows)
         if (i > 0 && strcmp(rows->at[i].source, rows->at[i - 1].source) == 0)
             continue;
         fputs(named++ ? ", " : ": ", page);
-        ct_html_text(page, named < 5 ? rows->at[i].source : "...");
+        write_text(page, named < 5 ? rows->at[i].source : "...");
     }
 }
 
@@ -114,9 +115,9 @@ static void write_header(FILE *page, const ct_report *report, const totals *sum)
     fprintf(page, "</title>\n<style>\n%s</style></head>\n<body><h1>", style_sheet);
     write_title(page, report->rows);
     fputs("</h1>\n<p>", page);
-    ct_html_text(page, report->device);
+    write_text(page, report->device);
     fputs(*report->rows->shared ? ";" : "", page);
-    ct_html_text(page, report->rows->shared);
+    write_text(page, report->rows->shared);
     fprintf(page, ". %" PRId64 " of %s timed, by convtune %s.</p>\n", sum->timed,
             ct_show_count(report->entry_count, "row").text, convtune_version());
     fprintf(page,
@@ -132,7 +133,7 @@ static void write_header(FILE *page, const ct_report *report, const totals *sum)
 static void start_row(FILE *page, const ct_report_row *entry)
 {
     fputs("<tr><td><code>", page);
-    ct_html_text(page, entry->row->label);
+    write_text(page, entry->row->label);
     fprintf(page, "</code></td><td>%s</td>", entry->row->info->pass_name);
 }
 
@@ -209,7 +210,7 @@ static void write_gain_section(FILE *page, const ct_report *report, const ct_rep
                                const totals *sum)
 {
     fputs("<p><code>", page);
-    ct_html_text(page, report->known_good);
+    write_text(page, report->known_good);
     fprintf(page,
             "</code> is what runs when nothing can be tuned. On the %s where it was timed, it "
             "takes %s against %s. These rows save most.</p>\n"
@@ -248,11 +249,11 @@ static void write_all_rows(FILE *page, const ct_report *report)
                 entry->row->count, ct_show_seconds(entry->chosen.seconds).text,
                 ct_show_gflops(entry->row->info->flops, entry->chosen.seconds).text,
                 show_gain(gain_of(entry)).text, ct_show_size(entry->chosen.workspace_bytes).text);
-        ct_html_text(page, entry->chosen.algorithm);
+        write_text(page, entry->chosen.algorithm);
         fputs("</code></td><td>", page);
-        ct_html_text(page, entry->chosen.source_name);
+        write_text(page, entry->chosen.source_name);
         fputs("<small>", page);
-        ct_html_text(page, entry->chosen.reason);
+        write_text(page, entry->chosen.reason);
         fputs("</small></td></tr>\n", page);
     }
     fputs("</table>\n", page);

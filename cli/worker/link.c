@@ -105,7 +105,7 @@ static ct_ending watch(ct_link *link)
     return CT_ANSWERED;
 }
 
-ct_ending ct_link_ask(ct_link *link, const ct_request *request)
+ct_ending ct_link_ask(ct_link *link, const ct_worker_request *request)
 {
     link->answered = false;
     link->running[0] = link->last_tried[0] = '\0';

@@ -41,7 +41,7 @@ typedef enum ct_ending {
     CT_INTERRUPTED,
 } ct_ending;
 
-ct_ending ct_link_ask(ct_link *link, const ct_request *request);
+ct_ending ct_link_ask(ct_link *link, const ct_worker_request *request);
 
 /* From now on, serves requests in this process. */
 void ct_link_go_local(ct_link *link, const ct_options *options);

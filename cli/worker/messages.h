@@ -1,6 +1,5 @@
 /* What a supervisor and its worker tell each other. Both run one executable, so plain structs will
- * do, one to a packet. Each request is answered by any number of replies and then a CT_REPLY_DONE.
- */
+ * do, one to a packet. Each request is answered by replies and then a CT_REPLY_DONE. */
 #pragma once
 
 #include "convtune.h"
@@ -26,7 +25,7 @@ typedef enum ct_request_kind {
     CT_REQUEST_RECORD_FAILURE,
 } ct_request_kind;
 
-typedef struct ct_request {
+typedef struct ct_worker_request {
     ct_request_kind kind;
     char device[CT_LABEL_BYTES];          /* OPEN */
     char line[CT_PROBLEM_LINE_BYTES];     /* PLAN and RECORD_FAILURE */
@@ -35,10 +34,9 @@ typedef struct ct_request {
     bool want_candidates;                 /* PLAN */
     char algorithm[CT_LABEL_BYTES];       /* RECORD_FAILURE */
     char reason[CT_SENTENCE_BYTES];       /* RECORD_FAILURE */
-} ct_request;
+} ct_worker_request;
 
-/* Copies of convtune_context_info, convtune_plan_info and convtune_candidate. "" stands for NULL.
- */
+/* Copies of convtune_context_info, convtune_plan_info and convtune_candidate. "" is NULL. */
 typedef struct ct_opened {
     char device[CT_LABEL_BYTES], known_good[CT_LABEL_BYTES];
     char description[CT_SENTENCE_BYTES], reason[CT_SENTENCE_BYTES];

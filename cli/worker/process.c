@@ -61,7 +61,7 @@ bool ct_process_start(ct_process *process, char **arguments)
     return pid > 0;
 }
 
-void ct_process_send(ct_process *process, const ct_request *request)
+void ct_process_send(ct_process *process, const ct_worker_request *request)
 {
     while (send(process->socket, request, sizeof *request, MSG_NOSIGNAL) < 0 && errno == EINTR)
         continue;

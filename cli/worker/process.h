@@ -20,7 +20,7 @@ typedef enum ct_heard { CT_HEARD_REPLY, CT_HEARD_NOTHING, CT_HEARD_END } ct_hear
 bool ct_process_start(ct_process *process, char **arguments);
 
 /* A worker that has died is found out by listening. */
-void ct_process_send(ct_process *process, const ct_request *request);
+void ct_process_send(ct_process *process, const ct_worker_request *request);
 
 /* Waits a tenth of a second at most. Adds the wait to `running_seconds`, unless either process
  * spent it stopped. */

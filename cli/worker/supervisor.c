@@ -38,7 +38,7 @@ typedef struct supervisor {
 } supervisor;
 
 /* There may be no way to a worker: under a process limit, without /proc, or in an emulator. */
-static ct_ending start_and_open(supervisor *self, const ct_request *request)
+static ct_ending start_and_open(supervisor *self, const ct_worker_request *request)
 {
     ct_link *link = &self->link;
     const char *obstacle = "the executable cannot be run again";
@@ -65,7 +65,7 @@ static int open_worker(supervisor *self)
 {
     ct_link *link = &self->link;
     const char *device = link->answer.opened.device;
-    ct_request request = {.kind = CT_REQUEST_OPEN};
+    ct_worker_request request = {.kind = CT_REQUEST_OPEN};
     CT_COPY_TEXT(request.device, *device ? device : self->invocation->options.context.device);
     const ct_ending ending = start_and_open(self, &request);
     if (ending == CT_INTERRUPTED)
@@ -86,7 +86,7 @@ static int revive(supervisor *self)
         if (status != CT_EXIT_DONE || self->recorded_count == self->culprit_count)
             return status;
         const culprit *guilty = &self->culprits[self->recorded_count++];
-        ct_request request = {.kind = CT_REQUEST_RECORD_FAILURE};
+        ct_worker_request request = {.kind = CT_REQUEST_RECORD_FAILURE};
         CT_COPY_TEXT(request.line, guilty->line);
         CT_COPY_TEXT(request.algorithm, guilty->algorithm);
         CT_COPY_TEXT(request.reason, guilty->reason);
@@ -122,9 +122,9 @@ static void blame(supervisor *self, const ct_row *row, const char *algorithm, bo
 static ct_ending ask_for_plan(supervisor *self, const ct_row *row, bool measure)
 {
     const double left = self->deadline - ct_wall_seconds();
-    ct_request request = {.kind = CT_REQUEST_PLAN,
-                          .seconds_left = measure && left > 0 ? left : 0,
-                          .want_candidates = self->want_candidates};
+    ct_worker_request request = {.kind = CT_REQUEST_PLAN,
+                                 .seconds_left = measure && left > 0 ? left : 0,
+                                 .want_candidates = self->want_candidates};
     CT_COPY_TEXT(request.line, row->info->line);
     size_t used = 0;
     for (int i = 0; i < self->culprit_count; i++)

@@ -38,7 +38,7 @@ static bool on_cancel(void *worker)
     return ct_interrupted();
 }
 
-static convtune_status open_context(ct_worker *worker, const ct_request *request)
+static convtune_status open_context(ct_worker *worker, const ct_worker_request *request)
 {
     const convtune_callbacks callbacks = {.size = sizeof callbacks,
                                           .user = worker,
@@ -90,7 +90,7 @@ static void reply_with_plan(ct_worker *worker, const convtune_plan *plan, bool w
     }
 }
 
-static convtune_status plan_problem(ct_worker *worker, const ct_request *request,
+static convtune_status plan_problem(ct_worker *worker, const ct_worker_request *request,
                                     const convtune_problem *problem)
 {
     convtune_plan_options options = worker->options->plan;
@@ -113,7 +113,7 @@ static convtune_status plan_problem(ct_worker *worker, const ct_request *request
     return status;
 }
 
-static convtune_status serve_problem(ct_worker *worker, const ct_request *request)
+static convtune_status serve_problem(ct_worker *worker, const ct_worker_request *request)
 {
     convtune_problem *problem = NULL;
     convtune_status status = convtune_problem_from_line(request->line, &problem);
@@ -128,7 +128,7 @@ static convtune_status serve_problem(ct_worker *worker, const ct_request *reques
     return status;
 }
 
-void ct_worker_serve(ct_worker *worker, const ct_request *request)
+void ct_worker_serve(ct_worker *worker, const ct_worker_request *request)
 {
     const convtune_status status = request->kind == CT_REQUEST_OPEN
                                        ? open_context(worker, request)
@@ -161,7 +161,7 @@ int ct_worker_main(int argc, char **argv)
 
     ct_worker worker = {.options = &options, .supervised = true, .reply = send_reply};
     reply_text(&worker, CT_REPLY_STARTED, CONVTUNE_OK, "");
-    ct_request request;
+    ct_worker_request request;
     ssize_t received = 0;
     while ((received = TEMP_FAILURE_RETRY(recv(STDIN_FILENO, &request, sizeof request, 0))) ==
            sizeof request)

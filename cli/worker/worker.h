@@ -15,7 +15,7 @@ typedef struct ct_worker {
     convtune_context *context;
 } ct_worker;
 
-void ct_worker_serve(ct_worker *worker, const ct_request *request);
+void ct_worker_serve(ct_worker *worker, const ct_worker_request *request);
 void ct_worker_close(ct_worker *worker);
 
 /* A worker process's main(), given the arguments from CT_WORKER_FLAG on. */

@@ -1,6 +1,7 @@
 convtune_add_objects(convtune_cpu cost.c device.c machine.c parallel.c)
 convtune_add_device_kind(ct_cpu_kind)
 
+include(${PROJECT_SOURCE_DIR}/cmake/CpuIsa.cmake)
 add_subdirectory(vector)
 add_subdirectory(safe)
 add_subdirectory(dense)

@@ -29,16 +29,6 @@ double ct_cpu_seconds(const ct_device *device, int threads, ct_cpu_work work)
     return call_seconds + wake_seconds * log2(threads) + alone * share;
 }
 
-static double tensor_bytes(const ct_tensor *tensor)
-{
-    return (double)ct_tensor_elements(tensor) * (double)ct_dtype_bytes(tensor->dtype);
-}
-
-double ct_cpu_problem_bytes(const ct_problem *problem)
-{
-    return tensor_bytes(&problem->x) + tensor_bytes(&problem->w) + tensor_bytes(&problem->y);
-}
-
 int ct_cpu_useful_threads(const ct_kernel *kernel, ct_cpu_work work)
 {
     const double together = ct_cpu_seconds(kernel->device, kernel->threads, work);

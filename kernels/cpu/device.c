@@ -1,6 +1,7 @@
 /* The CPU as a device: its instruction set, threads, memory and fingerprint. */
 #include "kernels/cpu/device.h"
 
+#include "core/free_memory.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/parallel.h"
 
@@ -181,17 +182,18 @@ static void diagnose_cpu(const ct_host *host, const ct_findings *findings)
     ct_cpu_device cpu;
     ct_error error;
     if (inspect(host, &cpu, &error) != CONVTUNE_OK) {
-        ct_report(findings, "cpu", CONVTUNE_BROKEN, "correct or unset CONVTUNE_ISA", "%s",
-                  error.message);
+        ct_report_finding(findings, "cpu", CONVTUNE_BROKEN, "correct or unset CONVTUNE_ISA", "%s",
+                          error.message);
         return;
     }
     ct_isa best = cpu.isa;
     choose_isa("", &best, &error);
-    ct_report(findings, "cpu", CONVTUNE_HEALTHY,
-              best == cpu.isa ? NULL : "unset CONVTUNE_ISA to use the fastest instruction set",
-              "%s; caches %" PRId64 " KiB, %" PRId64 " KiB and %" PRId64 " KiB%s",
-              cpu.base.description, cpu.l1_bytes >> 10, cpu.l2_bytes >> 10, cpu.l3_bytes >> 10,
-              ct_openmp_is_safe() ? "" : "; OpenMP is off in this forked process");
+    ct_report_finding(
+        findings, "cpu", CONVTUNE_HEALTHY,
+        best == cpu.isa ? NULL : "unset CONVTUNE_ISA to use the fastest instruction set",
+        "%s; caches %" PRId64 " KiB, %" PRId64 " KiB and %" PRId64 " KiB%s", cpu.base.description,
+        cpu.l1_bytes >> 10, cpu.l2_bytes >> 10, cpu.l3_bytes >> 10,
+        ct_openmp_is_safe() ? "" : "; OpenMP is off in this forked process");
 }
 
 const ct_device_kind ct_cpu_kind = {.name = "cpu", .open = open_cpu, .diagnose = diagnose_cpu};

@@ -36,8 +36,5 @@ typedef struct ct_cpu_work {
  * algorithm's loops for its estimated_seconds. */
 double ct_cpu_seconds(const ct_device *device, int threads, ct_cpu_work work);
 
-/* The bytes of x, w and y together: the least that any algorithm moves. */
-double ct_cpu_problem_bytes(const ct_problem *problem);
-
 /* kernel->threads, or 1 if the work is too little to be worth waking them. */
 int ct_cpu_useful_threads(const ct_kernel *kernel, ct_cpu_work work);

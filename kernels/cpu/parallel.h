@@ -17,13 +17,6 @@ convtune_status ct_parallel_for_workers(const ct_kernel *kernel, const ct_call *
                                         int64_t items, ct_item_work work, void *arg,
                                         ct_error *error);
 
-static inline convtune_status ct_parallel_for(const ct_kernel *kernel, const ct_call *call,
-                                              int64_t items, ct_item_work work, void *arg,
-                                              ct_error *error)
-{
-    return ct_parallel_for_workers(kernel, call, kernel->threads, items, work, arg, error);
-}
-
 /* GNU OpenMP hangs in a forked child if the parent ever ran a parallel region. After the first
  * function has been called, the second tells whether this process is clear of that. */
 void ct_watch_for_forks(void);

@@ -63,8 +63,8 @@ typedef struct ct_cuda_grid {
     int64_t x, y, z;
 } ct_cuda_grid;
 
-#define CT_CUDA_MAX_GRID_X INT32_MAX
 #define CT_CUDA_MAX_GRID_YZ 65535
+#define CT_CUDA_RESERVED_SHARED 1024 /* the driver's bytes of shared memory in each block */
 
 /* `params` points at the kernel's one parameter. A refused launch sets error->output_intact, which
  * the caller clears if an earlier launch of the same run wrote the output. */
@@ -76,6 +76,9 @@ ct_cuda_epilogue ct_cuda_make_epilogue(const ct_problem *problem, const ct_call 
 
 /* Whether every tensor's sizes, element count and span, and the padded input, are below 2^30. */
 bool ct_cuda_fits_32_bits(const ct_problem *problem, ct_error *why);
+
+/* Whether the two inputs have one type, and no tensor is f64. */
+bool ct_cuda_sums_in_f32(const ct_problem *problem, ct_error *why);
 
 /* ---- State that others keep with a device ---------------------------------------------------- */
 

@@ -41,7 +41,6 @@
     X(cuModuleGetFunction, "")                                                                     \
     X(cuFuncGetAttribute, "")                                                                      \
     X(cuFuncSetAttribute, "")                                                                      \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "")                                             \
     X(cuLaunchKernel, "")                                                                          \
     X(cuTensorMapEncodeTiled, "")                                                                  \
     X(cuTensorMapEncodeIm2col, "")

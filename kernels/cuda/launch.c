@@ -51,3 +51,12 @@ bool ct_cuda_fits_32_bits(const ct_problem *problem, ct_error *why)
                           (long long)largest);
     return true;
 }
+
+bool ct_cuda_sums_in_f32(const ct_problem *problem, ct_error *why)
+{
+    if (ct_problem_needs_f64(problem))
+        return ct_decline(why, "it sums in f32, and this problem has f64");
+    if (ct_problem_a(problem)->dtype != ct_problem_b(problem)->dtype)
+        return ct_decline(why, "its two inputs must have the same type");
+    return true;
+}

@@ -156,7 +156,7 @@ static convtune_status open_device(const ct_host *host, int index, ct_device **o
 static void report_obstacle(const ct_findings *findings, const char *topic,
                             const ct_cuda_obstacle *obstacle)
 {
-    ct_report(findings, topic, obstacle->health, obstacle->remedy, "%s", obstacle->cause);
+    ct_report_finding(findings, topic, obstacle->health, obstacle->remedy, "%s", obstacle->cause);
 }
 
 static void report_working(const ct_findings *findings, ct_device *device)
@@ -169,12 +169,13 @@ static void report_working(const ct_findings *findings, ct_device *device)
         ct_device_leave(device);
     }
     const bool is_full = free_bytes < little;
-    ct_report(findings, device->name, CONVTUNE_HEALTHY,
-              is_full ? "convolutions still run, but slowly; end a process that holds the memory "
-                        "(nvidia-smi lists them)"
-                      : NULL,
-              "%s, %s%lld MiB free", device->description, is_full ? "nearly out of memory: " : "",
-              (long long)(free_bytes / mebibyte));
+    ct_report_finding(
+        findings, device->name, CONVTUNE_HEALTHY,
+        is_full ? "convolutions still run, but slowly; end a process that holds the memory "
+                  "(nvidia-smi lists them)"
+                : NULL,
+        "%s, %s%lld MiB free", device->description, is_full ? "nearly out of memory: " : "",
+        (long long)(free_bytes / mebibyte));
 }
 
 static void diagnose(const ct_host *host, const ct_findings *findings)
@@ -185,9 +186,10 @@ static void diagnose(const ct_host *host, const ct_findings *findings)
         report_obstacle(findings, "driver", &obstacle);
         return;
     }
-    ct_report(findings, "driver", CONVTUNE_HEALTHY, NULL,
-              "supports CUDA %d.%d; convtune was built with CUDA %d.%d", driver.version / 1000,
-              driver.version % 1000 / 10, CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
+    ct_report_finding(findings, "driver", CONVTUNE_HEALTHY, NULL,
+                      "supports CUDA %d.%d; convtune was built with CUDA %d.%d",
+                      driver.version / 1000, driver.version % 1000 / 10, CUDA_VERSION / 1000,
+                      CUDA_VERSION % 1000 / 10);
     int count = 0;
     if (!count_devices(&driver, &count, &obstacle)) {
         report_obstacle(findings, "cuda", &obstacle);

@@ -8,7 +8,7 @@
 #include "kernels/cuda/prelude.cuh"
 
 #ifdef CT_EMULATOR
-#include "tests/emulator/ptx/ptx.h"
+#include CT_EMULATED_PTX
 #else
 
 namespace ct {

@@ -11,8 +11,7 @@ fi
 [[ -x $BUILD/bin/convtune-conformance && -e $BUILD/emulator/libcuda.so.1 ]] ||
     skip "$BUILD lacks the targets emulator and convtune-conformance."
 
-index=0
-[[ $DEVICE == *:* ]] && index=${DEVICE#*:}
+index=${DEVICE#cuda:}
 convtune-conformance "$index" >cases.txt
 [[ -s cases.txt ]] || skip "This device has none of these instructions."
 

@@ -4,5 +4,5 @@
 source "${BASH_SOURCE%/*}/common.bash"
 
 ((EMULATED)) || nvidia-smi || echo "nvidia-smi does not work here."
-convtune doctor || echo "doctor found something broken."
+convtune doctor
 convtune check --device "$DEVICE" --only cuda.safe 'conv n=1 c=1 in=28x28 k=32 filter=3x3 pad=1'

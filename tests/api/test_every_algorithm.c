@@ -36,8 +36,7 @@ static uint64_t setting(const char *name, uint64_t otherwise)
 
 static bool has_applied_to_nothing(convtune_context *context, const char *name)
 {
-    /* An algorithm may need hardware or a library that is not here. It then declines all of these.
-     */
+    /* An algorithm may need hardware or a library that is not here. It then declines these. */
     static const char *const plain[] = {"conv n=2 c=32 in=9x9 k=32 filter=3 pad=1",
                                         "conv n=2 c=32 in=9x9 k=32 filter=3 groups=32",
                                         "conv n=2 c=32 in=9x9 k=32 filter=3 groups=8",

@@ -3,6 +3,7 @@
 
 #include "api/api.h"
 #include "core/overlap.h"
+#include "tests/core/packed.h"
 
 static void assert_tensor(const convtune_tensor_info *tensor, const int64_t *sizes,
                           const int64_t *strides)
@@ -22,9 +23,9 @@ static void a_grouped_convolution_has_the_usual_shapes(void **state)
     assert_tensor(info->out, (int64_t[]){2, 6, 9, 7}, (int64_t[]){378, 1, 42, 6});
     assert_int_equal(info->bias->bytes, 6 * sizeof(float));
     assert_true(info->flops == 2.0 * 2 * 4 * 5 * 7 * 18);
-    assert_true(ct_tensor_is_packed(&problem->problem.x, CONVTUNE_NHWC, false));
-    assert_true(ct_tensor_is_packed(&problem->problem.w, CONVTUNE_NHWC, true));
-    assert_false(ct_tensor_is_packed(&problem->problem.w, CONVTUNE_NCHW, true));
+    assert_true(is_packed(&problem->problem.x, CONVTUNE_NHWC, false));
+    assert_true(is_packed(&problem->problem.w, CONVTUNE_NHWC, true));
+    assert_false(is_packed(&problem->problem.w, CONVTUNE_NCHW, true));
     convtune_problem_destroy(problem);
 }
 

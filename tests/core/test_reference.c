@@ -6,6 +6,7 @@
 #include "autotune/verify/data.h"
 #include "core/activation.h"
 #include "core/reference.h"
+#include "tests/core/packed.h"
 
 #include <stdlib.h>
 
@@ -89,7 +90,7 @@ static void the_three_passes_are_adjoint(void **state)
         double *data[3], products[3] = {0};
         for (int pass = 0; pass < 3; pass++) {
             tensors[pass]->dtype = CONVTUNE_F64;
-            ct_tensor_pack(tensors[pass], problem.layout, tensors[pass] == &problem.w);
+            pack_tensor(tensors[pass], problem.layout, tensors[pass] == &problem.w);
             data[pass] = calloc(ct_tensor_elements(tensors[pass]) + 1, sizeof(double));
             ct_fill(tensors[pass], data[pass], CT_DATA_SIGNS, seed + pass);
         }

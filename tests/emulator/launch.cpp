@@ -216,21 +216,6 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
     return CUDA_SUCCESS;
 }
 
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, CUfunction func, int blockSize,
-                                                     size_t dynamicSMemSize)
-{
-    const FunctionCall call("cuOccupancyMaxActiveBlocksPerMultiprocessor", func);
-    if (call.result || blockSize <= 0)
-        return call.result ? call.result : CUDA_ERROR_INVALID_VALUE;
-    const size_t shared = dynamicSMemSize + (settings.architecture >= 80 ? shared_start : 0);
-    *numBlocks = std::min({16, settings.threads_per_sm / (warps_in(blockSize) * warp_threads),
-                           blocks_by_registers(*call.function, blockSize),
-                           static_cast<int>(settings.shared_per_sm / std::max<size_t>(shared, 1))});
-    if (dynamicSMemSize > static_cast<size_t>(call.function->shared_limit))
-        *numBlocks = 0;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,

@@ -6,6 +6,9 @@
 
 #include <math.h>
 
+/* kernels/cuda/ptx.cuh includes this in place of its own wrappers. */
+#define CT_EMULATED_PTX "tests/emulator/ptx/ptx.h"
+
 #define CT_DEVICE inline __attribute__((always_inline))
 #define CT_NOINLINE inline __attribute__((noinline))
 #define CT_UNROLL

@@ -3,7 +3,7 @@
 #include "tests/support/support.h"
 
 #include "autotune/cache/files.h"
-#include "core/text.h"
+#include "core/io.h"
 
 #include <stdlib.h>
 

@@ -2,6 +2,7 @@
 #include "tests/support/support.h"
 
 #include "api/api.h"
+#include "core/io.h"
 #include "core/text.h"
 
 #include <stdio.h>

@@ -24,8 +24,7 @@ void test_assert_contains(const char *text, const char *part, const char *file, 
 /* A new empty folder. It and the string last until the program exits. */
 const char *test_folder(void);
 
-/* Writes `text` to folder/name, making the folders in `name`. The path lasts until the next call.
- */
+/* Writes `text` to folder/name, making the folders in `name`. The path lasts for one call. */
 const char *test_write_file(const char *folder, const char *name, const char *text);
 
 /* A context that logs nothing. Where `options` names no cache it gets an empty one, and its
@@ -42,7 +41,7 @@ CT_PRINTF(3) int test_check(convtune_context *context, const char *only, const c
 int64_t test_random(uint64_t *seed, int64_t low, int64_t high);
 
 /* A small random convolution or GEMM in one pass: any rank, groups, padding, types, strides,
- * alignment and epilogue. The string lasts until the next call. */
+ * alignment and epilogue. The string lasts for one call. */
 const char *test_random_line(uint64_t *seed);
 
 /* A problem's tensors on a context's device, with random inputs and NaN in `out`. */

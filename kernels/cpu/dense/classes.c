@@ -22,11 +22,6 @@ typedef struct phase {
     int64_t start, reach;
 } phase;
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    return b == 0 ? a : common_divisor(b, a % b);
-}
-
 static phase phase_of(const ct_window *window, const ct_block *block, int d, int64_t first_pixel)
 {
     const int pixel = CT_VIEW_PIXEL + d, tap = CT_VIEW_TAP + d;
@@ -38,7 +33,7 @@ static phase phase_of(const ct_window *window, const ct_block *block, int d, int
     int64_t first_tap = 0;
     while (first_tap < taps && (start + first_tap * window->dilation) % spread != 0)
         first_tap++;
-    const int64_t divisor = common_divisor(spread, window->dilation);
+    const int64_t divisor = ct_gcd(spread, window->dilation);
     return (phase){
         .first_pixel = first_pixel,
         .pixels = ct_ceil_div(block->count[pixel] - first_pixel, spread),

@@ -302,7 +302,7 @@ static ct_cpu_work work_of(const col2im_plan *plan, const ct_problem *problem)
     const int64_t staging =
         plan->strips.stages_source ? 7 * ct_ceil_div(size[CT_VIEW_CHANNEL], lanes) : 0;
     return (ct_cpu_work){.flops = patches * (double)((products + 8 * adds + staging) * 2 * lanes),
-                         .bytes = ct_cpu_problem_bytes(problem),
+                         .bytes = ct_problem_bytes(problem),
                          .items = ct_tiling_outputs(&plan->boxes)};
 }
 

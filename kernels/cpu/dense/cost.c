@@ -107,7 +107,7 @@ static void estimate(const ct_tiling *tiling, const ct_kernel *kernel, ct_schedu
 {
     ct_cpu_work work = work_of(tiling, schedule, kernel->threads);
     /* What is read again comes from a cache, which is faster than where it first came from. */
-    const double once = fmin(work.bytes, ct_cpu_problem_bytes(kernel->problem));
+    const double once = fmin(work.bytes, ct_problem_bytes(kernel->problem));
     work.copy_bytes = 0.15 * (work.bytes - once);
     work.bytes = once;
     schedule->workers = (int)ct_min(ct_cpu_useful_threads(kernel, work), work.items);

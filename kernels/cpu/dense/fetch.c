@@ -1,8 +1,6 @@
 /* Walks blocks of tensors in memory order, to prefetch them. */
 #include "kernels/cpu/dense/fetch.h"
 
-enum { LINE_BYTES = 64 };
-
 static void insert_axis(ct_region *region, int64_t count, int64_t stride)
 {
     if (stride < 0)
@@ -21,7 +19,7 @@ static void join_axes(ct_region *region)
     int kept = 0;
     for (int i = 0; i < region->rank; i++) {
         const int64_t count = region->count[i], stride = region->stride[i];
-        if (kept == 0 && stride < region->run_bytes + LINE_BYTES)
+        if (kept == 0 && stride < region->run_bytes + CT_CACHE_LINE)
             region->run_bytes += (count - 1) * stride;
         else if (kept > 0 && stride == region->count[kept - 1] * region->stride[kept - 1])
             region->count[kept - 1] *= count;
@@ -54,9 +52,9 @@ void ct_fetch_block(ct_fetcher *fetcher, const void *data, const ct_operand *ope
     if (operand->partner != 0)
         insert_axis(region, 2, operand->partner);
     join_axes(region);
-    if (region->run_bytes < LINE_BYTES)
+    if (region->run_bytes < CT_CACHE_LINE)
         return;
-    fetcher->bytes += count_runs(region) * (region->run_bytes + LINE_BYTES);
+    fetcher->bytes += count_runs(region) * (region->run_bytes + CT_CACHE_LINE);
     fetcher->region_count++;
 }
 
@@ -69,7 +67,7 @@ void ct_fetch_bytes(ct_fetcher *fetcher, const void *data, int64_t bytes)
 static void start_run(ct_fetcher *fetcher)
 {
     const ct_region *region = &fetcher->regions[fetcher->region_count - 1];
-    const uintptr_t end = region->run + (uintptr_t)region->run_bytes, line = LINE_BYTES;
+    const uintptr_t end = region->run + (uintptr_t)region->run_bytes, line = CT_CACHE_LINE;
     fetcher->next = region->gap ? region->run : region->run / line * line;
     fetcher->end = region->gap ? end : (end + line - 1) / line * line;
     fetcher->step = (uintptr_t)(region->gap ? region->gap : fetcher->pace);
@@ -80,13 +78,13 @@ static void turn_short_runs(ct_region *region, int64_t steps, int64_t tiles)
 {
     if (region->rank == 0 || 2 * count_runs(region) < tiles)
         return;
-    const bool is_aligned = (region->run | (uintptr_t)region->stride[0]) % LINE_BYTES == 0;
-    const int64_t lines = ct_ceil_div(region->run_bytes, LINE_BYTES) + !is_aligned;
+    const bool is_aligned = (region->run | (uintptr_t)region->stride[0]) % CT_CACHE_LINE == 0;
+    const int64_t lines = ct_ceil_div(region->run_bytes, CT_CACHE_LINE) + !is_aligned;
     if (4 * region->count[0] < 3 * steps || lines >= steps)
         return;
     region->gap = region->stride[0];
     region->run_bytes = region->count[0] * region->gap;
-    region->count[0] = lines, region->stride[0] = LINE_BYTES;
+    region->count[0] = lines, region->stride[0] = CT_CACHE_LINE;
 }
 
 void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_block *block)
@@ -99,7 +97,7 @@ void ct_fetch_during(ct_fetcher *fetcher, const ct_tiling *tiling, const ct_bloc
     for (int i = 0; i < fetcher->region_count; i++)
         turn_short_runs(&fetcher->regions[i], (int64_t)steps, (int64_t)tiles);
     const float pace = 1 + 1.1F * (float)fetcher->bytes / (tiles * steps + 1);
-    fetcher->pace = pace < LINE_BYTES ? (int64_t)pace : LINE_BYTES;
+    fetcher->pace = pace < CT_CACHE_LINE ? (int64_t)pace : CT_CACHE_LINE;
     start_run(fetcher);
 }
 

@@ -9,7 +9,7 @@
 #include "kernels/cpu/dense/variants.h"
 #include "kernels/cpu/parallel.h"
 
-enum { LINE_BYTES = 64, NO_STRIP = -1, MOST_COLUMNS = 2048 };
+enum { NO_STRIP = -1, MOST_COLUMNS = 2048 };
 
 typedef enum filter_use {
     FILTER_PRIVATE, /* each item packs the blocks that it needs */
@@ -200,7 +200,7 @@ static void run_item(void *arg, int64_t item, int worker)
 {
     const igemm_run *run = arg;
     int64_t *kept_strip = worker_memory(run, worker);
-    const int64_t strip = run_item_in(run, item, (char *)kept_strip + LINE_BYTES, *kept_strip);
+    const int64_t strip = run_item_in(run, item, (char *)kept_strip + CT_CACHE_LINE, *kept_strip);
     *kept_strip = run->plan->schedule.keeps_vectors ? strip : NO_STRIP;
 }
 
@@ -268,8 +268,7 @@ static block_limits limits_of(const igemm_plan *plan, const ct_cpu_device *cpu)
                               CT_STACK_SCRATCH_BYTES};
     }
     /* Wide blocks pay where the source must be staged for each, and where the pixels are so few
-     * that most time goes on reading the filter's rows. A narrow filter leaves room for more terms.
-     */
+     * that most time goes on reading the filter's rows. A narrow filter allows more terms. */
     const ct_view *view = &tiling->view;
     const bool reads_rows =
         ct_volume(view->size, CT_VIEW_PIXEL) <= 256 &&
@@ -365,7 +364,7 @@ static void size_memory(igemm_plan *plan, ct_kernel *kernel)
     }
     if (own_bytes > CT_STACK_SCRATCH_BYTES ||
         (plan->use == FILTER_PRIVATE && plan->schedule.keeps_vectors))
-        plan->worker_bytes = LINE_BYTES + own_bytes;
+        plan->worker_bytes = CT_CACHE_LINE + own_bytes;
     kernel->workspace_bytes = plan->shared_bytes + plan->schedule.workers * plan->worker_bytes;
 }
 

@@ -78,8 +78,7 @@ static void dot_slab(const small_run *run, const slab *part)
     store_slab(run, part, (char *)sums, DOT_COLUMNS * sizeof *sums);
 }
 
-/* All rows by one panel. A copying tile, whose copy is ignored, reads no further than the columns.
- */
+/* All rows by one panel. A copying tile, whose copy is ignored, reads only the columns. */
 static void tile_panel(const small_plan *plan, const slab *part, char *sums, int64_t c_step,
                        ct_tile *tile)
 {
@@ -256,7 +255,7 @@ static void plan_items(small_plan *plan, ct_kernel *kernel)
                   unit = plan->dots ? lanes : plan->routines->tile_columns;
     const double each = group_work(plan), item_work = 1e5;
     ct_cpu_work work = {.flops = (double)groups * each * 2 * (double)lanes,
-                        .bytes = ct_cpu_problem_bytes(kernel->problem),
+                        .bytes = ct_problem_bytes(kernel->problem),
                         .items = ct_saturating_mul(groups, ct_ceil_div(columns, unit))};
     const int threads = ct_cpu_useful_threads(kernel, work);
     const int64_t fitting = BUFFER_FLOATS / plan->view.size[CT_VIEW_WIDTH] / unit * unit;

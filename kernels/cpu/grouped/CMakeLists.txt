@@ -1,5 +1,3 @@
-include(${PROJECT_SOURCE_DIR}/cmake/CpuIsa.cmake)
-
 convtune_add_objects(convtune_cpu_grouped algorithm.c cost.c filter.c planar.c planar_walk.c
                      shape.c tile.c tiling.c window.c)
 convtune_add_isa_objects(convtune_cpu_grouped_tile copy.c planar_strip.c strip.c)

@@ -80,7 +80,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     plan->workers = ct_cpu_useful_threads(
         kernel, (ct_cpu_work){.flops = ct_problem_flops(problem) * kernel->waste,
                               .efficiency = 0.5,
-                              .bytes = ct_cpu_problem_bytes(problem)});
+                              .bytes = ct_problem_bytes(problem)});
     if (!ct_grouped_choose_tiles(plan, &variant, error))
         return CONVTUNE_UNSUPPORTED;
 

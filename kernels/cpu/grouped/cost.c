@@ -45,7 +45,7 @@ ct_cpu_work ct_grouped_work(const ct_grouped_plan *plan, const ct_cpu_device *cp
     const double lanes = (double)shape->target->size[CT_OUTER] *
                          (double)ct_tensor_pixels(shape->target) *
                          (double)(shape->units * shape->unit_floats);
-    const double bytes = ct_cpu_problem_bytes(shape->problem);
+    const double bytes = ct_problem_bytes(shape->problem);
     const double filter_passes = is_wgrad || plan->uses_stack
                                      ? (double)plan->slices
                                      : ceil((double)plan->workers / (double)plan->chunks);

@@ -44,7 +44,7 @@ static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
 static ct_cpu_work estimate_work(const ct_planar_plan *plan, const ct_cpu_device *cpu)
 {
     const double sweep_overhead = 10, strip_overhead = 30, store = plan->prefetches ? 4 : 3;
-    const double bytes = ct_cpu_problem_bytes(plan->problem);
+    const double bytes = ct_problem_bytes(plan->problem);
     const double load = plan->mode == CT_COLUMNS_ALTERNATE ? 4.5 : 2.5; /* most are unaligned */
     const ct_window *height = &plan->windows[HEIGHT];
     const int64_t *size = plan->target->size;

@@ -2,9 +2,9 @@
  * Strips hop about, and staging reads in bursts, so the hardware alone leaves memory idle. */
 #pragma once
 
-#include "core/integer.h"
+#include "core/algorithm.h"
 
-enum { CT_LINE = 64, CT_PREFETCH_LOOPS = 3 };
+enum { CT_PREFETCH_LOOPS = 3 };
 
 /* Runs of neighbouring lines, in nested loops. All zeros fetches nothing. */
 typedef struct ct_look_ahead {
@@ -31,10 +31,11 @@ static inline void ct_prefetch_next_run(ct_look_ahead *walk)
 static inline void ct_prefetch_step(ct_look_ahead *walk)
 {
     int64_t done = walk->done;
-    for (int64_t left = walk->lines_per_step * CT_LINE; left > 0 && walk->lines_per_step > 0;) {
+    for (int64_t left = walk->lines_per_step * CT_CACHE_LINE;
+         left > 0 && walk->lines_per_step > 0;) {
         const int64_t bytes = ct_min(left, walk->run_bytes - done);
         const char *line = (const char *)walk->run + done; /* NOLINT(performance-no-int-to-ptr) */
-        for (int64_t at = 0; at < bytes; at += CT_LINE)
+        for (int64_t at = 0; at < bytes; at += CT_CACHE_LINE)
             __builtin_prefetch(line + at, 0, 2);
         left -= bytes;
         done += bytes;

@@ -1,6 +1,5 @@
 /* The register tile of grouped convolution, with channels along the vectors and strips along the
- * width. slide.h draws it. The packed filter and the source's rows stay in the first-level cache.
- */
+ * width. slide.h draws it. The packed filter and the source's rows stay in L1. */
 #include "kernels/cpu/grouped/strip.h"
 
 #include "kernels/cpu/grouped/lanes.h"

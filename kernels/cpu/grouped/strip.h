@@ -1,5 +1,4 @@
-/* The register tile of grouped convolution: a strip of pixels in a row, for a vector of channels.
- */
+/* The register tile of grouped convolution: a strip of pixels, for a vector of channels. */
 #pragma once
 
 #include "kernels/cpu/grouped/copy.h"
@@ -22,8 +21,7 @@ typedef struct ct_strip_row {
     int64_t target, source, filter, filter_rows;
 } ct_strip_row;
 
-/* One strip in each of several rows. A unit is the groups that share a vector, or else one group.
- */
+/* One strip in each of several rows. A unit is the groups that share a vector, or one group. */
 typedef struct ct_strips {
     const void *source;
     float *filter; /* packed; the filter gradient adds to it */

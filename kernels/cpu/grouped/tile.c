@@ -226,9 +226,9 @@ static ct_look_ahead prefetch_of(const image_box *box, const void *data, int64_t
         }
     }
     const uintptr_t start = (uintptr_t)data + (uintptr_t)(corner * bytes);
-    walk.run = start - start % CT_LINE;
-    walk.run_bytes = ct_round_up(run * bytes + (int64_t)(start % CT_LINE), CT_LINE);
-    walk.lines_per_step = ct_ceil_div(walk.run_bytes / CT_LINE * runs, steps);
+    walk.run = start - start % CT_CACHE_LINE;
+    walk.run_bytes = ct_round_up(run * bytes + (int64_t)(start % CT_CACHE_LINE), CT_CACHE_LINE);
+    walk.lines_per_step = ct_ceil_div(walk.run_bytes / CT_CACHE_LINE * runs, steps);
     return walk;
 }
 

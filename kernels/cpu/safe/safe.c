@@ -41,8 +41,8 @@ static ct_cpu_work estimate_work(const ct_kernel *kernel, const safe_plan *plan)
         cost += view->columns.a_stride == 1 ? gather / 5 : gather;
     return (ct_cpu_work){.flops = ct_problem_flops(problem) * cost,
                          .efficiency = ct_problem_needs_f64(problem) ? 0.4 : 0.8,
-                         .bytes = ct_cpu_problem_bytes(problem),
-                         .copy_bytes = ct_cpu_problem_bytes(problem)};
+                         .bytes = ct_problem_bytes(problem),
+                         .copy_bytes = ct_problem_bytes(problem)};
 }
 
 static convtune_status prepare(ct_kernel *kernel, ct_error *error)

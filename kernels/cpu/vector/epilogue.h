@@ -80,8 +80,7 @@ CT_INLINE ct_vec ct_epilogue_bias(const ct_epilogue *epilogue, int64_t offset, i
     return ct_vec_gather(epilogue->bias_dtype, epilogue->bias, offset, stride, count);
 }
 
-/* Finishes `count` neighbours in `out`. It is long, so call it from a loop, not an unrolled tile.
- */
+/* Finishes `count` neighbours in `out`. It is long: call it in a loop, not an unrolled tile. */
 CT_INLINE void ct_epilogue_store(const ct_epilogue *epilogue, void *out, int64_t offset, ct_vec sum,
                                  ct_vec bias, int count)
 {

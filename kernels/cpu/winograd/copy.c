@@ -241,8 +241,7 @@ static void scatter_square(const ct_winograd_span *span, const ct_winograd_copy 
     }
 }
 
-/* An epilogue that does not read the tensor is cheapest in the cells, where the bias is a vector.
- */
+/* An epilogue that reads no tensor is cheapest in the cells, where the bias is a vector. */
 static void finish_cells(const ct_winograd_box *box, const ct_winograd_copy *copy,
                          const ct_epilogue *epilogue, int64_t lane)
 {

@@ -61,7 +61,7 @@ ct_winograd_work ct_winograd_count_work(const ct_winograd_tiling *t)
         .b = {matrices * t->parts * t->depth * columns, transform_cost(t, roles.b, false)},
         .sums = {matrices * t->column_parts * t->rows * columns,
                  transform_cost(t, roles.out, true)},
-        .tensor_lines = ct_cpu_problem_bytes(t->problem) / CT_WINOGRAD_LINE_BYTES,
+        .tensor_lines = ct_problem_bytes(t->problem) / CT_WINOGRAD_LINE_BYTES,
     };
 }
 
@@ -132,8 +132,7 @@ double ct_winograd_seconds(const ct_cpu_device *cpu, const ct_winograd_tiling *t
 }
 
 /* Rounding errors add up like a random walk, and the transform back magnifies them. The largest in
- * a whole output, as a share of the bound's scale, measures error_per_step * growth * sqrt(steps).
- */
+ * a whole output, as a share of the bound's scale, is error_per_step * growth * sqrt(steps). */
 double ct_winograd_most_blocks(const ct_winograd_tiling *tiling)
 {
     const double error_per_step = 2.3e-8, transform_steps = 8;

@@ -241,7 +241,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     ct_winograd_transforms_init(&plan->transforms, &tiling, cpu->isa);
     plan->schedule = choice.schedule;
     /* Prefetching costs a little, and gains nothing on tensors that stay in cache. */
-    plan->prefetches = ct_cpu_problem_bytes(kernel->problem) > 0.25 * cpu->l3_bytes;
+    plan->prefetches = ct_problem_bytes(kernel->problem) > 0.25 * cpu->l3_bytes;
     kernel->workspace_bytes = choice.schedule.workspace_bytes;
     kernel->estimated_seconds = choice.seconds;
     kernel->waste = fmax(1, 2 * tiling.products * tiling.rows * tiling.depth *

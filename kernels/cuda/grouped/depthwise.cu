@@ -187,8 +187,7 @@ CT_DEVICE void sum_strip(const Params &params, int item, int end, const char *pi
     }
 }
 
-/* One phase of a staged tile. A strip is few instructions, so all that can be is worked out first.
- */
+/* One phase of a staged tile. A strip is few instructions, so the rest is worked out first. */
 template <class T, int strip>
 CT_DEVICE void slide_phase(const Params &params, const ct_phase &phase, const Place &tile,
                            int channel, const float (&bias)[per_word<T>], int &band)

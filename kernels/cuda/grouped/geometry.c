@@ -9,10 +9,8 @@ bool ct_sliding_applies(const ct_problem *problem, ct_error *why)
 {
     if (problem->is_gemm)
         return ct_decline(why, "it is for convolutions");
-    if (ct_problem_needs_f64(problem))
-        return ct_decline(why, "it sums in f32, and this problem has f64");
-    if (ct_problem_a(problem)->dtype != ct_problem_b(problem)->dtype)
-        return ct_decline(why, "its two inputs must have the same type");
+    if (!ct_cuda_sums_in_f32(problem, why))
+        return false;
     for (int d = 0; d < CT_SPATIAL; d++) {
         const int64_t step = ct_max(problem->stride[d], problem->dilation[d]);
         const int64_t pad = ct_max(ct_abs(problem->pad_low[d]), ct_abs(problem->pad_high[d]));

@@ -20,8 +20,7 @@ typedef struct ct_axis {
     int reach;        /* staged pixels after a position that its taps read */
 } ct_axis;
 
-/* Whether the problem is a convolution whose numbers fit the parameters, with inputs of one type.
- */
+/* Whether this is a convolution whose numbers fit the parameters, with inputs of one type. */
 bool ct_sliding_applies(const ct_problem *problem, ct_error *why);
 
 /* Whether all channels lie side by side, and each pixel's are whole aligned chunks of 16 bytes. */
@@ -53,8 +52,7 @@ void ct_describe_tensors(const ct_problem *problem, const ct_axis *axes, ct_slid
 int64_t ct_lay_out_boxes(const ct_axis *axes, bool is_wgrad, int granule,
                          ct_sliding_params *params);
 
-/* Lays out a tile's results after the source, as they lie in the target, and returns their bytes.
- */
+/* Lays out a tile's results after the source, as they lie in the target. Gives their bytes. */
 int64_t ct_lay_out_results(ct_sliding_params *params);
 
 /* Lists phases and runs, for the source as it is laid out. False if there are too many, or none. */

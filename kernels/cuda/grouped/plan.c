@@ -4,8 +4,7 @@
 #include <math.h>
 
 enum {
-    RESERVED_SHARED_BYTES = 1024, /* the driver's, for each block */
-    LEAST_WARPS = 4,              /* to stage a tile */
+    LEAST_WARPS = 4, /* to stage a tile */
     LONGEST_SIDE = 4096,
     LATENCY_CYCLES = 2000, /* of staging a tile, with its barriers */
 };
@@ -51,10 +50,14 @@ convtune_status ct_sliding_begin(ct_kernel *kernel, int longest_run, ct_error *e
 
 static int64_t shared_limit(const ct_cuda_device *device, int tile_size)
 {
-    if (tile_size < 0)
-        return 0;
-    return ct_min(device->shared_per_sm / blocks_of_size[tile_size] - RESERVED_SHARED_BYTES,
+    return ct_min(device->shared_per_sm / blocks_of_size[tile_size] - CT_CUDA_RESERVED_SHARED,
                   device->shared_per_block);
+}
+
+/* A tile that takes no more belongs to a smaller size. */
+static int64_t shared_floor(const ct_cuda_device *device, int tile_size)
+{
+    return tile_size == 0 ? 0 : shared_limit(device, tile_size - 1);
 }
 
 typedef struct tiling {
@@ -108,7 +111,7 @@ static void schedule(const ct_cuda_device *device, const ct_sliding_plan *plan, 
 {
     const ct_tile_cost *const cost = &tile.cost;
     const int64_t resident =
-        ct_min(device->shared_per_sm / (cost->shared_bytes + RESERVED_SHARED_BYTES),
+        ct_min(device->shared_per_sm / (cost->shared_bytes + CT_CUDA_RESERVED_SHARED),
                plan->sm_warps / cost->warps);
     const int64_t across = (int64_t)plan->params.sets.divisor * cost->portions;
     const int64_t most = plan->is_wgrad ? resident : 4 * resident;
@@ -146,7 +149,7 @@ static tiling best_tiling(const ct_cuda_device *device, ct_sliding_plan *plan, i
          columns = next_side(width, plan->column_unit, columns)) {
         for (int rows = first_side(height, 1); rows; rows = next_side(height, 1, rows)) {
             const tiling next = fit_tile(plan, tile_size, rows, columns);
-            if (next.cost.shared_bytes <= shared_limit(device, tile_size - 1))
+            if (next.cost.shared_bytes <= shared_floor(device, tile_size))
                 break;
             if (next.cost.shared_bytes <= shared_limit(device, tile_size))
                 schedule(device, plan, next, &best);
@@ -180,7 +183,7 @@ convtune_status ct_sliding_choose_tile(ct_kernel *kernel, int tile_size, ct_erro
     if (!best.rows)
         return ct_fail(error, CONVTUNE_UNSUPPORTED,
                        "no tile of this problem takes %lld to %lld bytes of shared memory",
-                       (long long)shared_limit(device, tile_size - 1),
+                       (long long)shared_floor(device, tile_size),
                        (long long)shared_limit(device, tile_size));
     fit_tile(plan, tile_size, best.rows, best.columns);
     ct_list_runs(plan->axes, plan->longest_run, &plan->params, error);

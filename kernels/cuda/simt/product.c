@@ -16,27 +16,13 @@ typedef struct product {
     int64_t position_origin[CT_SPATIAL], position_limit[CT_SPATIAL];
 } product;
 
-static int64_t phases_along(const ct_problem *problem, int d)
-{
-    return problem->pass == CONVTUNE_DGRAD
-               ? ct_min(problem->stride[d], problem->x.size[CT_DEPTH + d])
-               : 1;
-}
-
-int64_t ct_simt_product_count(const ct_problem *problem)
-{
-    return phases_along(problem, 0) * phases_along(problem, 1) * phases_along(problem, 2);
-}
-
-static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
-
 /* Sets dimension d of a data gradient for the input indices phase, phase + stride, ... */
 static void set_phase(const ct_problem *problem, int d, int64_t phase, product *p)
 {
     const int at = CT_DEPTH + d;
     const int64_t stride = problem->stride[d], dilation = problem->dilation[d];
     const int64_t shifted = phase + problem->pad_low[d], filter = problem->w.size[at];
-    const int64_t common = gcd(stride, dilation), tap_step = stride / common;
+    const int64_t common = ct_gcd(stride, dilation), tap_step = stride / common;
     int64_t tap = 0;
     while (tap < filter && (shifted - tap * dilation) % stride != 0)
         tap++;
@@ -99,10 +85,10 @@ static product describe(const ct_problem *problem, int64_t number)
     p.k[FREE_AXIS] = (axis){a->size[a_sum], a->stride[a_sum], b->stride[b_sum], {0}};
     for (int d = 0; d < CT_SPATIAL; d++) {
         if (problem->pass == CONVTUNE_DGRAD)
-            set_phase(problem, d, number % phases_along(problem, d), &p);
+            set_phase(problem, d, number % ct_phases_along(problem, d), &p);
         else
             set_window(problem, d, &p);
-        number /= phases_along(problem, d);
+        number /= ct_phases_along(problem, d);
         bind_dimension(a, d, &p);
     }
     return p;

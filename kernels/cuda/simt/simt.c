@@ -35,11 +35,9 @@ typedef struct simt_state {
 
 static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
 {
-    if (ct_problem_needs_f64(problem))
-        return ct_decline(why, "it sums in f32, and this problem has f64");
-    if (ct_problem_a(problem)->dtype != ct_problem_b(problem)->dtype)
-        return ct_decline(why, "its two inputs must have the same type");
-    if (ct_simt_product_count(problem) > MAX_PRODUCTS)
+    if (!ct_cuda_sums_in_f32(problem, why))
+        return false;
+    if (ct_problem_phases(problem) > MAX_PRODUCTS)
         return ct_decline(why, "the strides of a data gradient may multiply to %d at most",
                           MAX_PRODUCTS);
     return ct_cuda_fits_32_bits(problem, why) &&
@@ -134,7 +132,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     bool splits_further = false;
     int64_t longest_sum = 0;
     double done = 0, needed = 0;
-    for (int64_t number = 0; number < ct_simt_product_count(kernel->problem); number++) {
+    for (int64_t number = 0; number < ct_problem_phases(kernel->problem); number++) {
         const ct_simt_params params = tiled_product(kernel, number);
         const int64_t terms = ct_max(params.k.count, 1);
         splits_further |= params.splits > least_splits(kernel->problem, terms);
@@ -186,7 +184,7 @@ static convtune_status run_product(const ct_kernel *kernel, const ct_call *call,
 
 static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
 {
-    for (int64_t number = 0; number < ct_simt_product_count(kernel->problem); number++) {
+    for (int64_t number = 0; number < ct_problem_phases(kernel->problem); number++) {
         const convtune_status status = run_product(kernel, call, number, error);
         if (status != CONVTUNE_OK) {
             error->output_intact &= number == 0;

@@ -102,8 +102,7 @@ CT_DEVICE void add_into(typename Shape::Sums &total, const typename Shape::Sums 
     }
 }
 
-/* Two-level sums set each run of terms aside, since one long f32 sum misses f32's accuracy bound.
- */
+/* Two-level sums set each run of terms aside, since one long f32 sum misses the accuracy bound. */
 template <class T, class Shape, bool two_levels>
 CT_DEVICE typename Shape::Sums accumulate(const ct_simt_params &p, const Share &share,
                                           typename Shape::Shared *shared)

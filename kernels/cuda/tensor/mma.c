@@ -36,9 +36,8 @@ static int list_tiles(const ct_cuda_device *device, const ct_product *product, c
         const int shared_bytes = next->stages * (next->rows + next->columns) * CT_STEP_BYTES;
         if (strcmp(next->form, form) != 0 || shared_bytes > device->shared_per_block)
             continue;
-        /* The driver keeps 1 KiB of shared memory for each block. */
-        const int blocks =
-            (int)ct_min(next->blocks_per_sm, device->shared_per_sm / (shared_bytes + 1024));
+        const int blocks = (int)ct_min(
+            next->blocks_per_sm, device->shared_per_sm / (shared_bytes + CT_CUDA_RESERVED_SHARED));
         ct_tile *tile = &tiles[count++];
         *tile = (ct_tile){
             .rows = next->rows,
@@ -163,8 +162,8 @@ static void describe_piece(const ct_product *product, const ct_piece *piece, int
     params->b.origin[index].offset = (uint32_t)(first_tap * ct_dtype_bytes(filter->dtype) / 16);
 }
 
-static convtune_status launch_product(const ct_tensor_plan *plan, const ct_product_launch *launch,
-                                      ct_error *error)
+static convtune_status launch_product(const ct_tensor_core_plan *plan,
+                                      const ct_product_launch *launch, ct_error *error)
 {
     const ct_product *product = &plan->product;
     ct_mma_params params = {
@@ -196,20 +195,20 @@ static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
     if (problem->x.dtype == CONVTUNE_F32 && problem->math != CONVTUNE_MATH_TF32)
         return ct_decline(why, "multiplies f32 as TF32, which needs math=tf32");
     return ct_cuda_module_applies(ct_cuda(device), module_for(problem->x.dtype), why) &&
-           ct_tensor_applies(&family, problem, why);
+           ct_tensor_core_applies(&family, problem, why);
 }
 
 static convtune_status list_variants(ct_device *device, const ct_problem *problem,
                                      ct_variant_name *names, int *count, ct_error *error)
 {
-    return ct_tensor_list_variants(&family, device, problem, names, count, error);
+    return ct_tensor_core_list_variants(&family, device, problem, names, count, error);
 }
 
 static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 {
     if (kernel->problem->x.dtype == CONVTUNE_F32)
         kernel->traits |= CT_TF32;
-    return ct_tensor_prepare(&family, kernel, error);
+    return ct_tensor_core_prepare(&family, kernel, error);
 }
 
 const ct_algorithm ct_cuda_mma = {
@@ -217,11 +216,11 @@ const ct_algorithm ct_cuda_mma = {
     .version = 1,
     .device_kind = "cuda",
     .traits = CT_DETERMINISTIC,
-    .state_bytes = sizeof(ct_tensor_plan),
+    .state_bytes = sizeof(ct_tensor_core_plan),
     .applies = applies,
     .list_variants = list_variants,
     .prepare = prepare,
-    .load = ct_tensor_load,
-    .run = ct_tensor_run,
-    .pack = ct_tensor_pack_b,
+    .load = ct_tensor_core_load,
+    .run = ct_tensor_core_run,
+    .pack = ct_tensor_core_pack_b,
 };

@@ -14,7 +14,7 @@ typedef struct ct_tile {
     ct_cuda_function function;
 } ct_tile;
 
-typedef struct ct_tensor_plan ct_tensor_plan;
+typedef struct ct_tensor_core_plan ct_tensor_core_plan;
 
 /* One launch of a product, for up to CT_PIECES_PER_LAUNCH pieces. */
 typedef struct ct_product_launch {
@@ -34,12 +34,12 @@ typedef struct ct_family {
     bool (*fits)(const ct_product *product, ct_error *why);
     /* Gives up to CT_MAX_TILES. */
     int (*list_tiles)(const ct_cuda_device *device, const ct_product *product, ct_tile *tiles);
-    convtune_status (*launch)(const ct_tensor_plan *plan, const ct_product_launch *launch,
+    convtune_status (*launch)(const ct_tensor_core_plan *plan, const ct_product_launch *launch,
                               ct_error *error);
 } ct_family;
 
 /* A kernel's state. The workspace holds the repacked a, the repacked b, then the partial sums. */
-struct ct_tensor_plan {
+struct ct_tensor_core_plan {
     const ct_family *family;
     ct_product product;
     ct_tile tile;
@@ -60,18 +60,17 @@ static inline int64_t ct_piece_units(const ct_product *product)
     return product->groups * product->rows * ct_ceil_div(product->columns, CT_UNIT);
 }
 
-/* ---- The parts of a ct_algorithm: variants.c and run.c ----------------------------------------
- */
+/* ---- The parts of a ct_algorithm: variants.c and run.c ------------------------------------- */
 
-bool ct_tensor_applies(const ct_family *family, const ct_problem *problem, ct_error *why);
-convtune_status ct_tensor_list_variants(const ct_family *family, ct_device *device,
-                                        const ct_problem *problem, ct_variant_name *names,
-                                        int *count, ct_error *error);
-convtune_status ct_tensor_prepare(const ct_family *family, ct_kernel *kernel, ct_error *error);
-convtune_status ct_tensor_load(ct_kernel *kernel, ct_error *error);
-convtune_status ct_tensor_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);
-convtune_status ct_tensor_pack_b(const ct_kernel *kernel, const ct_call *call, void *packed_b,
-                                 ct_error *error);
+bool ct_tensor_core_applies(const ct_family *family, const ct_problem *problem, ct_error *why);
+convtune_status ct_tensor_core_list_variants(const ct_family *family, ct_device *device,
+                                             const ct_problem *problem, ct_variant_name *names,
+                                             int *count, ct_error *error);
+convtune_status ct_tensor_core_prepare(const ct_family *family, ct_kernel *kernel, ct_error *error);
+convtune_status ct_tensor_core_load(ct_kernel *kernel, ct_error *error);
+convtune_status ct_tensor_core_run(const ct_kernel *kernel, const ct_call *call, ct_error *error);
+convtune_status ct_tensor_core_pack_b(const ct_kernel *kernel, const ct_call *call, void *packed_b,
+                                      ct_error *error);
 
 /* ---- output.c -------------------------------------------------------------------------------- */
 

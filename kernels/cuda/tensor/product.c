@@ -203,7 +203,7 @@ static bool make_windows(ct_product *product, ct_error *why)
     const ct_problem *problem = product->problem;
     product->pieces = 1;
     for (int d = 0; d < CT_SPATIAL; d++)
-        product->pieces *= ct_count_phases(problem, d);
+        product->pieces *= ct_phases_along(problem, d);
     if (product->pieces > MOST_PIECES)
         return ct_decline(why, "the strides multiply to more than %d", MOST_PIECES);
     for (int i = 0; i < CT_SPATIAL; i++) {

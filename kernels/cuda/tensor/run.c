@@ -4,9 +4,9 @@
 /* With as many columns, about what the blocks that run at once cover. */
 enum { BAND_ROWS = 2048 };
 
-convtune_status ct_tensor_load(ct_kernel *kernel, ct_error *error)
+convtune_status ct_tensor_core_load(ct_kernel *kernel, ct_error *error)
 {
-    ct_tensor_plan *plan = kernel->state;
+    ct_tensor_core_plan *plan = kernel->state;
     ct_cuda_device *device = ct_cuda(kernel->device);
     if (plan->product.a.is_repacked || plan->product.b.is_repacked)
         CT_TRY(ct_cuda_load(device, &plan->repack, error));
@@ -18,7 +18,7 @@ convtune_status ct_tensor_load(ct_kernel *kernel, ct_error *error)
 static convtune_status repack(const ct_kernel *kernel, const ct_operand *operand,
                               const void *source, void *target, void *stream, ct_error *error)
 {
-    const ct_tensor_plan *plan = kernel->state;
+    const ct_tensor_core_plan *plan = kernel->state;
     const ct_tensor *tensor = &operand->source;
     const ct_span span = ct_pixel_span(tensor);
     const int64_t pixels = ct_span_count(&span);
@@ -45,17 +45,17 @@ static convtune_status repack(const ct_kernel *kernel, const ct_operand *operand
     return ct_cuda_launch(ct_cuda(kernel->device), &plan->repack, grid, &params, stream, error);
 }
 
-convtune_status ct_tensor_pack_b(const ct_kernel *kernel, const ct_call *call, void *packed_b,
-                                 ct_error *error)
+convtune_status ct_tensor_core_pack_b(const ct_kernel *kernel, const ct_call *call, void *packed_b,
+                                      ct_error *error)
 {
-    const ct_tensor_plan *plan = kernel->state;
+    const ct_tensor_core_plan *plan = kernel->state;
     return repack(kernel, &plan->product.b, call->b, packed_b, call->stream, error);
 }
 
 static convtune_status find_operands(const ct_kernel *kernel, const ct_call *call,
                                      ct_product_launch *launch, ct_error *error)
 {
-    const ct_tensor_plan *plan = kernel->state;
+    const ct_tensor_core_plan *plan = kernel->state;
     const ct_product *product = &plan->product;
     launch->a = product->sums_pixels ? call->b : call->a;
     launch->b = product->sums_pixels ? call->a : call->b;
@@ -73,7 +73,7 @@ static convtune_status find_operands(const ct_kernel *kernel, const ct_call *cal
     return CONVTUNE_OK;
 }
 
-static ct_schedule make_schedule(const ct_tensor_plan *plan, const ct_product_launch *launch)
+static ct_schedule make_schedule(const ct_tensor_core_plan *plan, const ct_product_launch *launch)
 {
     const ct_product *product = &plan->product;
     const int64_t down = ct_ceil_div(product->rows, plan->tile.rows);
@@ -94,7 +94,7 @@ static ct_schedule make_schedule(const ct_tensor_plan *plan, const ct_product_la
     return schedule;
 }
 
-static convtune_status reduce(const ct_tensor_plan *plan, const ct_product_launch *launch,
+static convtune_status reduce(const ct_tensor_core_plan *plan, const ct_product_launch *launch,
                               const ct_output *output, ct_error *error)
 {
     const ct_product *product = &plan->product;
@@ -117,7 +117,7 @@ static convtune_status reduce(const ct_tensor_plan *plan, const ct_product_launc
     return ct_cuda_launch(launch->device, &plan->reduce, grid, &params, launch->stream, error);
 }
 
-static convtune_status run_pieces(const ct_tensor_plan *plan, const ct_call *call,
+static convtune_status run_pieces(const ct_tensor_core_plan *plan, const ct_call *call,
                                   ct_product_launch *launch, ct_error *error)
 {
     const ct_output output = ct_final_output(&plan->product, call, launch);
@@ -132,9 +132,9 @@ static convtune_status run_pieces(const ct_tensor_plan *plan, const ct_call *cal
     return reduce(plan, launch, &output, error);
 }
 
-convtune_status ct_tensor_run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+convtune_status ct_tensor_core_run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
 {
-    const ct_tensor_plan *plan = kernel->state;
+    const ct_tensor_core_plan *plan = kernel->state;
     const ct_product *product = &plan->product;
     ct_product_launch launch = {.device = ct_cuda(kernel->device), .stream = call->stream};
     CT_TRY(find_operands(kernel, call, &launch, error));

@@ -23,7 +23,7 @@ static bool make_product(const ct_family *family, const ct_problem *problem, ct_
     return ct_make_product(problem, family->granule, product, why) && family->fits(product, why);
 }
 
-bool ct_tensor_applies(const ct_family *family, const ct_problem *problem, ct_error *why)
+bool ct_tensor_core_applies(const ct_family *family, const ct_problem *problem, ct_error *why)
 {
     const ct_tensor *filter = &problem->w;
     if (!ct_problem_has_dtype(problem, filter->dtype) || ct_problem_needs_f64(problem))
@@ -39,8 +39,7 @@ bool ct_tensor_applies(const ct_family *family, const ct_problem *problem, ct_er
 
 static int64_t repacked_bytes(const ct_operand *operand)
 {
-    const int64_t bytes =
-        ct_tensor_elements(&operand->tensor) * ct_dtype_bytes(operand->tensor.dtype);
+    const int64_t bytes = ct_tensor_bytes(&operand->tensor);
     return operand->is_repacked ? ct_round_up(bytes, CT_WORKSPACE_ALIGNMENT) : 0;
 }
 
@@ -52,11 +51,6 @@ static int64_t launch_pieces(const ct_product *product)
 static double tile_count(const ct_product *product, const ct_tile *tile)
 {
     return (double)ct_plane_tiles(product, tile) * (double)(product->groups * product->pieces);
-}
-
-static double tensor_bytes(const ct_tensor *tensor)
-{
-    return (double)(ct_tensor_elements(tensor) * ct_dtype_bytes(tensor->dtype));
 }
 
 /* The busiest SM's tiles, each bound by tensor cores or by L2. Memory's time overlaps with that,
@@ -76,8 +70,9 @@ static double product_seconds(const ct_family *family, const ct_cuda_device *dev
     const double store = 2 * area * element_bytes / sm_l2_bytes;
     const double rounds = ceil(tile_count(product, tile) * (double)splits / device->sm_count);
     const double round = tile->hides_stores ? fmax(steps * step, store) : steps * step + store;
-    const double bytes = tensor_bytes(&product->a.tensor) + tensor_bytes(&product->b.tensor) +
-                         tensor_bytes(ct_problem_out(product->problem));
+    const double bytes = (double)ct_tensor_bytes(&product->a.tensor) +
+                         (double)ct_tensor_bytes(&product->b.tensor) +
+                         (double)ct_tensor_bytes(ct_problem_out(product->problem));
     return hypot((rounds - 1) * round + steps * step + store, bytes / device->rates.memory_bytes);
 }
 
@@ -143,9 +138,9 @@ static int list_splits(const ct_family *family, const ct_cuda_device *device,
     return count;
 }
 
-convtune_status ct_tensor_list_variants(const ct_family *family, ct_device *device,
-                                        const ct_problem *problem, ct_variant_name *names,
-                                        int *count, ct_error *error)
+convtune_status ct_tensor_core_list_variants(const ct_family *family, ct_device *device,
+                                             const ct_problem *problem, ct_variant_name *names,
+                                             int *count, ct_error *error)
 {
     ct_product product;
     if (!make_product(family, problem, &product, error))
@@ -158,7 +153,7 @@ convtune_status ct_tensor_list_variants(const ct_family *family, ct_device *devi
     return CONVTUNE_OK;
 }
 
-static bool find_variant(const ct_kernel *kernel, ct_tensor_plan *plan, ct_error *why)
+static bool find_variant(const ct_kernel *kernel, ct_tensor_core_plan *plan, ct_error *why)
 {
     const char *suffix = strstr(kernel->variant, "-split");
     plan->splits = suffix ? strtoll(suffix + strlen("-split"), NULL, 10) : 1;
@@ -175,7 +170,7 @@ static bool find_variant(const ct_kernel *kernel, ct_tensor_plan *plan, ct_error
     return ct_decline(why, "has no variant %s for this problem and device", kernel->variant);
 }
 
-static bool can_split(const ct_tensor_plan *plan, ct_error *why)
+static bool can_split(const ct_tensor_core_plan *plan, ct_error *why)
 {
     const ct_product *product = &plan->product;
     if (plan->splits < fewest_splits(product))
@@ -189,7 +184,7 @@ static bool can_split(const ct_tensor_plan *plan, ct_error *why)
     return true;
 }
 
-static void describe_helpers(ct_tensor_plan *plan)
+static void describe_helpers(ct_tensor_core_plan *plan)
 {
     plan->repack =
         (ct_cuda_function){.module = &ct_cuda_module_tensor_helpers, .threads = CT_HELPER_THREADS};
@@ -200,10 +195,10 @@ static void describe_helpers(ct_tensor_plan *plan)
              (int)ct_dtype_bytes(plan->product.a.tensor.dtype));
 }
 
-convtune_status ct_tensor_prepare(const ct_family *family, ct_kernel *kernel, ct_error *error)
+convtune_status ct_tensor_core_prepare(const ct_family *family, ct_kernel *kernel, ct_error *error)
 {
     const ct_problem *problem = kernel->problem;
-    ct_tensor_plan *plan = kernel->state;
+    ct_tensor_core_plan *plan = kernel->state;
     const ct_product *product = &plan->product;
     plan->family = family;
     if (!make_product(family, problem, &plan->product, error) ||

@@ -60,8 +60,8 @@ static void describe_windows(const ct_product *product, const ct_product_launch 
     }
 }
 
-static convtune_status launch_product(const ct_tensor_plan *plan, const ct_product_launch *launch,
-                                      ct_error *error)
+static convtune_status launch_product(const ct_tensor_core_plan *plan,
+                                      const ct_product_launch *launch, ct_error *error)
 {
     const ct_product *product = &plan->product;
     const ct_map_shape a = ct_operand_shape(product, &product->a, plan->tile.rows);
@@ -104,18 +104,18 @@ static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
     if (!driver->cuTensorMapEncodeTiled || !driver->cuTensorMapEncodeIm2col)
         return ct_decline(why, "the driver cannot encode tensor maps");
     return ct_cuda_module_applies(ct_cuda(device), &ct_cuda_module_wgmma, why) &&
-           ct_tensor_applies(&family, problem, why);
+           ct_tensor_core_applies(&family, problem, why);
 }
 
 static convtune_status list_variants(ct_device *device, const ct_problem *problem,
                                      ct_variant_name *names, int *count, ct_error *error)
 {
-    return ct_tensor_list_variants(&family, device, problem, names, count, error);
+    return ct_tensor_core_list_variants(&family, device, problem, names, count, error);
 }
 
 static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 {
-    return ct_tensor_prepare(&family, kernel, error);
+    return ct_tensor_core_prepare(&family, kernel, error);
 }
 
 const ct_algorithm ct_cuda_wgmma = {
@@ -123,11 +123,11 @@ const ct_algorithm ct_cuda_wgmma = {
     .version = 1,
     .device_kind = "cuda",
     .traits = CT_DETERMINISTIC | CT_EXPERIMENTAL,
-    .state_bytes = sizeof(ct_tensor_plan),
+    .state_bytes = sizeof(ct_tensor_core_plan),
     .applies = applies,
     .list_variants = list_variants,
     .prepare = prepare,
-    .load = ct_tensor_load,
-    .run = ct_tensor_run,
-    .pack = ct_tensor_pack_b,
+    .load = ct_tensor_core_load,
+    .run = ct_tensor_core_run,
+    .pack = ct_tensor_core_pack_b,
 };

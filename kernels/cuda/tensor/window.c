@@ -1,15 +1,6 @@
 /* Windows and their phases. */
 #include "kernels/cuda/tensor/window.h"
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
-
-int64_t ct_count_phases(const ct_problem *problem, int dimension)
-{
-    if (problem->pass != CONVTUNE_DGRAD)
-        return 1;
-    return ct_min(problem->stride[dimension], problem->x.size[CT_DEPTH + dimension]);
-}
-
 /* Input position i meets filter tap f where the stride divides i + pad - f * dilation. The taps are
  * walked from the last, so that positions in dy rise. */
 static ct_phase gradient_phase(const ct_problem *problem, const ct_window *window, int64_t index)
@@ -67,7 +58,7 @@ ct_window ct_make_window(const ct_problem *problem, int dimension)
     ct_window window = {
         .dimension = dimension,
         .size = problem->x.size[axis],
-        .phases = ct_count_phases(problem, dimension),
+        .phases = ct_phases_along(problem, dimension),
         .pixels = problem->y.size[axis],
         .stride = stride,
         .step = dilation,
@@ -75,7 +66,7 @@ ct_window ct_make_window(const ct_problem *problem, int dimension)
         .out_step = 1,
     };
     if (problem->pass == CONVTUNE_DGRAD) {
-        const int64_t common = common_divisor(stride, dilation);
+        const int64_t common = ct_gcd(stride, dilation);
         window.size = problem->y.size[axis];
         window.pixels = ct_ceil_div(problem->x.size[axis], stride);
         window.stride = 1;

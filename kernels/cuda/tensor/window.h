@@ -26,7 +26,6 @@ typedef struct ct_phase {
 
 /* The time that this takes grows with the number of phases. */
 ct_window ct_make_window(const ct_problem *problem, int dimension);
-int64_t ct_count_phases(const ct_problem *problem, int dimension);
 ct_phase ct_window_phase(const ct_problem *problem, const ct_window *window, int64_t index);
 
 /* The position that the last pixel reads last. */

@@ -69,8 +69,7 @@ struct Matrix {
                k % 8 * width;
     }
 
-    /* Calls store(x - first, k, value) for a depth of 16. Chunks are 8 along the contiguous axis.
-     */
+    /* Calls store(x - first, k, value) for a depth of 16. Chunks are 8 along the inner axis. */
     template <Type type, class Store>
     CT_DEVICE void unpack(uint32_t first, uint32_t count, const Store &store) const
     {

@@ -148,8 +148,8 @@ static void cancelling_stops_the_loop(void **state)
         ct_stop stop = {.host = &hosts[i], .deadline = INFINITY};
         tally counts = {.workers = kernel.threads, .pause = 10000};
         ct_error error;
-        assert_int_equal(ct_parallel_for(&kernel, &(ct_call){.stop = &stop}, MOST_ITEMS, count_item,
-                                         &counts, &error),
+        assert_int_equal(ct_parallel_for_workers(&kernel, &(ct_call){.stop = &stop}, kernel.threads,
+                                                 MOST_ITEMS, count_item, &counts, &error),
                          CONVTUNE_CANCELLED);
         assert_true(counts.done < MOST_ITEMS);
         assert_int_equal(polls_elsewhere, 0);

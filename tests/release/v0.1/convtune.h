@@ -104,7 +104,7 @@ typedef enum convtune_layout {
 typedef enum convtune_math {
     CONVTUNE_MATH_DEFAULT = 0,
     CONVTUNE_MATH_TF32,  /* f32 may also use TF32 */
-    CONVTUNE_MATH_STRICT /* no Winograd or FFT, and no instruction that flushes subnormals */
+    CONVTUNE_MATH_STRICT /* no Winograd or FFT, and nothing that flushes subnormals */
 } convtune_math;
 
 typedef enum convtune_activation {
@@ -378,7 +378,7 @@ typedef struct convtune_plan_info {
     double seconds;          /* of one call; negative if never timed */
     int64_t workspace_bytes; /* to pass to convtune_run() */
     int64_t packed_b_bytes;  /* to pass to convtune_pack(); 0 if packing would gain nothing */
-    bool provisional;        /* memory was short or a stream was capturing: plan again later */
+    bool provisional;        /* short of memory, capturing or failed over: plan again later */
 } convtune_plan_info;
 
 typedef enum convtune_fate {
@@ -402,7 +402,8 @@ typedef struct convtune_candidate {
     int64_t workspace_bytes;  /* negative if unknown */
 } convtune_candidate;
 
-/* `options` may be NULL. Lack of device memory and cache trouble never fail this call. */
+/* `options` may be NULL. Cache trouble never fails this call, nor does lack of device memory
+ * unless the plan is deterministic or named. */
 CONVTUNE_API convtune_status convtune_plan_create(convtune_context *context,
                                                   const convtune_problem *problem,
                                                   const convtune_plan_options *options,
