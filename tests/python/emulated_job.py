@@ -83,12 +83,13 @@ def as_xla():
 def convolve(call):
     for address, size in zip(tensors, SIZES, strict=True):
         ones = array.array("f", [1] * size)
-        gpu.call("cuMemcpyHtoD_v2", c_uint64(address), ones.tobytes(), c_size_t(4 * size))
-    gpu.call("cuCtxSynchronize")
+        gpu.call(
+            "cuMemcpyHtoDAsync_v2", c_uint64(address), ones.tobytes(), c_size_t(4 * size), stream
+        )
     call()
-    gpu.call("cuStreamSynchronize", stream)
     out = (ctypes.c_float * SIZES[2])()
-    gpu.call("cuMemcpyDtoH_v2", out, c_uint64(tensors[2]), c_size_t(ctypes.sizeof(out)))
+    gpu.call("cuMemcpyDtoHAsync_v2", out, c_uint64(tensors[2]), c_size_t(4 * len(out)), stream)
+    gpu.call("cuStreamSynchronize", stream)
     assert set(out) == {SUM}, set(out)
     assert not allocator.held, allocator.held
     (row,) = convtune.rows()

@@ -137,7 +137,8 @@ def test_a_forked_child_files_its_timings_under_one_thread():
 
 
 def test_switching_off_while_other_threads_convolve():
-    run_python("""
+    run_python(
+        """
         import threading, time, torch, convtune.torch
         x, w, stop = torch.ones(1, 1, 4, 4), torch.ones(1, 1, 1, 1), threading.Event()
         def convolve():
@@ -153,7 +154,9 @@ def test_switching_off_while_other_threads_convolve():
         for thread in threads:
             thread.join()
         assert sums == {16} and convtune.stats()["calls"] > 0
-    """, MALLOC_PERTURB_=165)
+    """,
+        MALLOC_PERTURB_=165,
+    )
 
 
 def test_plans_in_memory_are_bounded(unmeasured):

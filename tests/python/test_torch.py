@@ -196,7 +196,7 @@ def test_random_calls_end_as_pytorchs_do(seed):
         if isinstance(expected, str):
             assert results == expected
         else:
-            computed += 1
+            computed += expected[0].numel() > 0
             torch.testing.assert_close(results, expected, rtol=1e-3, atol=1e-3)
             assert significant_strides(results[0]) == significant_strides(expected[0])
     assert convtune.stats()["calls"] >= 3 * computed > 300
