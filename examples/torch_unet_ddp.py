@@ -6,6 +6,7 @@ With --list it prints the job's problems without running them, for `convtune tun
 """
 
 import argparse
+import importlib
 import json
 import os
 import sys
@@ -75,6 +76,9 @@ def main() -> None:
 
     convtune.torch.enable()
 
+    # Imported any later, as DDP would, it keeps the group for good, whose threads can then abort
+    # the process as it exits.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("gloo")
     rank = distributed.get_rank()
     losses = train(DistributedDataParallel(model), arguments.steps, device, rank)

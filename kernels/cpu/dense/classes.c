@@ -33,7 +33,7 @@ static phase phase_of(const ct_window *window, const ct_block *block, int d, int
     int64_t first_tap = 0;
     while (first_tap < taps && (start + first_tap * window->dilation) % spread != 0)
         first_tap++;
-    const int64_t divisor = ct_gcd(spread, window->dilation);
+    const int64_t divisor = ct_gcd(window->dilation, spread);
     return (phase){
         .first_pixel = first_pixel,
         .pixels = ct_ceil_div(block->count[pixel] - first_pixel, spread),
