@@ -144,7 +144,8 @@ static void conclude(ct_candidates *set, const ct_key *key, const ct_profile *pr
     if (has_useful_timing(set)) {
         made->source = profile->measured ? CONVTUNE_MEASURED : CONVTUNE_CACHED;
         if (untimed && bar)
-            ct_append(next_reason(made), "%d candidates are not measured, as %s", untimed, bar);
+            ct_append(next_reason(made), "%d %s not measured, as %s", untimed,
+                      untimed == 1 ? "candidate is" : "candidates are", bar);
         else if (profile->out_of_time && profile->measured)
             ct_append(next_reason(made), "timing was cut short, as %s", bar);
         if (profile->on_lent_tensors)
