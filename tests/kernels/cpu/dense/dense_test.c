@@ -105,6 +105,16 @@ static void check_skinny_products(rig *bench)
         assert_true(rig_check(bench, random_trial(&seed), "gemm %s", shapes[i / 2]) >= 4);
 }
 
+/* Many boxes in few bands, and several chunks: only the first round may apply beta, and only the
+ * last the activation. */
+static void check_rounds(rig *bench)
+{
+    const rig_trial scaled = {CT_DATA_RANDOM, .alpha = -0.5, .beta = 2, .varies_threads = true};
+    rig_shrink(bench, 32 << 10);
+    assert_true(rig_check(bench, scaled, "gemm m=1300 n=20 k=450 bias=1 act=relu") >= 3);
+    assert_true(rig_check(bench, scaled, "gemm m=1300 n=20 k=450 trans=tn") >= 3);
+}
+
 /* A running f32 sum would miss the bound here. */
 static void check_long_sums(rig *bench)
 {
@@ -206,10 +216,11 @@ static void every_variant_ran(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ON_EACH_ISA(check_tile_edges),      ON_EACH_ISA(check_random_problems),
-        ON_EACH_ISA(check_special_shapes),  ON_EACH_ISA(check_long_sums),
-        ON_EACH_ISA(check_epilogue),        ON_EACH_ISA(check_far_images),
-        ON_EACH_ISA(check_skinny_products), cmocka_unit_test(every_variant_ran),
+        ON_EACH_ISA(check_tile_edges),       ON_EACH_ISA(check_random_problems),
+        ON_EACH_ISA(check_special_shapes),   ON_EACH_ISA(check_long_sums),
+        ON_EACH_ISA(check_epilogue),         ON_EACH_ISA(check_far_images),
+        ON_EACH_ISA(check_skinny_products),  ON_EACH_ISA(check_rounds),
+        cmocka_unit_test(every_variant_ran),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

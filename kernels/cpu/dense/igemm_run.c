@@ -1,0 +1,236 @@
+/* Runs a plan of cpu.igemm. */
+#include "kernels/cpu/dense/classes.h"
+#include "kernels/cpu/dense/igemm.h"
+#include "kernels/cpu/parallel.h"
+
+enum { NO_STRIP = -1 };
+
+typedef struct igemm_run {
+    const ct_igemm_plan *plan;
+    const ct_call *call;
+    char *shared;
+    ct_epilogue epilogue;
+    float alpha, beta;   /* what the tiles apply in the epilogue's place */
+    int64_t first_chunk; /* of this round */
+} igemm_run;
+
+/* The shared filter is in the order group, chunk, panel. */
+static char *shared_panels(const igemm_run *run, const ct_block *block, int64_t chunk)
+{
+    const ct_tiling *tiling = &run->plan->tiling;
+    const int64_t row = block->first[CT_VIEW_GROUP] * ct_tiling_chunks(tiling) + chunk;
+    const int64_t panel = row * run->plan->panels + block->first[CT_VIEW_COLUMN] / tiling->width;
+    return run->shared + panel * tiling->vectors.panel;
+}
+
+static void pack_item(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    const igemm_run *run = arg;
+    const ct_tiling *tiling = &run->plan->tiling;
+    const int64_t chunks = ct_tiling_chunks(tiling), column_blocks = tiling->blocks[CT_VIEW_COLUMN];
+    ct_block block;
+    ct_select_output(tiling, item / chunks % column_blocks, &block);
+    ct_select_chunk(tiling, item % chunks, &block);
+    block.first[CT_VIEW_GROUP] = item / chunks / column_blocks;
+    ct_pack_vectors(tiling, run->call, &block, shared_panels(run, &block, item % chunks));
+}
+
+static void fetch_shared(const igemm_run *run, const ct_block *block, int64_t chunk,
+                         ct_fetcher *fetcher)
+{
+    const ct_tiling *tiling = &run->plan->tiling;
+    const int64_t panels = ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
+    ct_fetch_bytes(fetcher, shared_panels(run, block, chunk), panels * tiling->vectors.panel);
+}
+
+/* One box's product with one chunk of the filter. */
+typedef struct step {
+    int64_t item, chunk;
+    int64_t strip;        /* numbers the group and the columns */
+    int64_t box, boxes;   /* within the item's band */
+    int64_t first_output; /* the band's */
+    ct_block block;
+} step;
+
+static void select_block(const ct_tiling *tiling, step *at)
+{
+    ct_select_output(tiling, at->first_output + at->box * tiling->blocks[CT_VIEW_COLUMN],
+                     &at->block);
+    if (at->box == 0)
+        ct_select_chunk(tiling, at->chunk, &at->block);
+}
+
+static void start_item(const igemm_run *run, int64_t item, step *at)
+{
+    const ct_igemm_plan *plan = run->plan;
+    const ct_tiling *tiling = &plan->tiling;
+    const int64_t bands = ct_schedule_bands(tiling, &plan->schedule);
+    const int64_t boxes = ct_volume(tiling->blocks, CT_VIEW_PIXEL);
+    const int64_t column_blocks = tiling->blocks[CT_VIEW_COLUMN];
+    const int64_t band = item % bands, strip = item / bands, group = strip / column_blocks;
+    const int64_t first_box = group * boxes + ct_share_start(boxes, bands, band);
+    at->item = item;
+    at->strip = strip;
+    at->chunk = run->first_chunk;
+    at->box = 0;
+    at->boxes = ct_share_start(boxes, bands, band + 1) - ct_share_start(boxes, bands, band);
+    at->first_output = first_box * column_blocks + strip % column_blocks;
+    select_block(tiling, at);
+}
+
+/* Goes on into the following item, which is most often the worker's next. False after the last. */
+static bool advance(const igemm_run *run, step *at)
+{
+    const ct_igemm_plan *plan = run->plan;
+    if (++at->box == at->boxes)
+        at->box = 0, at->chunk++;
+    if (at->chunk < run->first_chunk + plan->round_chunks)
+        select_block(&plan->tiling, at);
+    else if (at->item + 1 < ct_schedule_items(&plan->tiling, &plan->schedule))
+        start_item(run, at->item + 1, at);
+    else
+        return false;
+    return true;
+}
+
+static void fetch_step(const igemm_run *run, const step *at, bool needs_filter, ct_fetcher *fetcher)
+{
+    const ct_tiling *tiling = &run->plan->tiling;
+    const ct_view *view = &tiling->view;
+    const int64_t chunks = ct_tiling_chunks(tiling);
+    if (!tiling->buffers_sums || at->chunk + 1 == chunks)
+        ct_fetch_block(fetcher, run->call->out, &view->result, &at->block);
+    const ct_block footprint = ct_footprint(view, &at->block, true);
+    ct_fetch_block(fetcher, ct_input(run->call, &view->source), &view->source, &footprint);
+    if (!needs_filter)
+        return;
+    if (run->plan->use == CT_FILTER_SHARED)
+        fetch_shared(run, &at->block, at->chunk, fetcher);
+    else
+        ct_fetch_block(fetcher, ct_input(run->call, &view->filter), &view->filter, &at->block);
+}
+
+/* Sets the product's b, and returns its layout. */
+static const ct_layout *place_filter(const igemm_run *run, const step *at, bool is_packed,
+                                     char *panels, ct_product *product)
+{
+    const ct_tiling *tiling = &run->plan->tiling;
+    const ct_operand *filter = &tiling->view.filter;
+    product->copy = NULL;
+    if (tiling->tiles_pack && !is_packed) {
+        product->b = ct_input(run->call, filter) + ct_block_offset(&at->block, filter);
+        product->copy = panels;
+        return &tiling->unpacked;
+    }
+    if (run->plan->use == CT_FILTER_SHARED)
+        panels = shared_panels(run, &at->block, at->chunk);
+    else if (!is_packed)
+        ct_pack_vectors(tiling, run->call, &at->block, panels);
+    product->b = panels;
+    return &tiling->vectors;
+}
+
+/* The scratch memory already holds the panels of `kept_strip`. Returns the item's own strip. */
+static int64_t run_item_in(const igemm_run *run, int64_t item, char *scratch, int64_t kept_strip)
+{
+    const ct_igemm_plan *plan = run->plan;
+    const ct_tiling *tiling = &plan->tiling;
+    char *staged = scratch + plan->sums_bytes, *panels = staged + tiling->source.bytes;
+    const bool stores = tiling->buffers_sums || !run->epilogue.is_plain;
+    ct_fetcher fetcher;
+    ct_product product = {.tiling = tiling, .alpha = run->alpha, .fetcher = &fetcher};
+    step next;
+    start_item(run, item, &next);
+    const int64_t strip = next.strip;
+    for (bool has_next = true; has_next && next.item == item;) {
+        const step at = next;
+        const ct_block *block = &at.block;
+        has_next = advance(run, &next);
+        product.columns = block->count[CT_VIEW_COLUMN];
+        const ct_layout *vectors =
+            place_filter(run, &at, at.box > 0 || at.strip == kept_strip, panels, &product);
+        product.b_panel = vectors->panel;
+        product.beta = at.chunk == 0 ? run->beta : 1;
+        product.c = tiling->buffers_sums
+                        ? scratch + at.box * plan->sums_step
+                        : (char *)run->call->out + ct_block_offset(block, &tiling->view.result);
+        const ct_source source = ct_place_source(tiling, run->call, block, staged);
+        ct_fetch_nothing(&fetcher);
+        if (has_next)
+            fetch_step(run, &next, next.strip != at.strip || next.chunk != at.chunk, &fetcher);
+        ct_fetch_during(&fetcher, tiling, block);
+        ct_multiply_classes(&product, block, source, vectors);
+        if (stores && at.chunk + 1 == ct_tiling_chunks(tiling))
+            ct_store_sums(tiling, run->call, &run->epilogue, block, product.c);
+    }
+    return strip;
+}
+
+/* A worker's memory starts with a cache line that tells which strip its panels hold. */
+static int64_t *worker_memory(const igemm_run *run, int worker)
+{
+    const ct_igemm_plan *plan = run->plan;
+    return (int64_t *)((char *)run->call->workspace + plan->shared_bytes +
+                       worker * plan->worker_bytes);
+}
+
+static void run_item(void *arg, int64_t item, int worker)
+{
+    const igemm_run *run = arg;
+    int64_t *kept_strip = worker_memory(run, worker);
+    const int64_t strip = run_item_in(run, item, (char *)kept_strip + CT_CACHE_LINE, *kept_strip);
+    *kept_strip = run->plan->schedule.keeps_vectors ? strip : NO_STRIP;
+}
+
+static void run_item_on_stack(void *arg, int64_t item, int worker)
+{
+    (void)worker;
+    _Alignas(64) char scratch[CT_STACK_SCRATCH_BYTES];
+    run_item_in(arg, item, scratch, NO_STRIP);
+}
+
+convtune_status ct_igemm_pack(const ct_kernel *kernel, const ct_call *call, void *packed_b,
+                              ct_error *error)
+{
+    const ct_igemm_plan *plan = kernel->state;
+    const ct_tiling *tiling = &plan->tiling;
+    const int64_t items =
+        tiling->blocks[CT_VIEW_GROUP] * tiling->blocks[CT_VIEW_COLUMN] * ct_tiling_chunks(tiling);
+    igemm_run run = {.plan = plan, .call = call, .shared = packed_b};
+    return ct_parallel_for_workers(kernel, call, plan->schedule.workers, items, pack_item, &run,
+                                   error);
+}
+
+static convtune_status run_round(const ct_kernel *kernel, igemm_run *run, ct_error *error)
+{
+    const ct_igemm_plan *plan = run->plan;
+    for (int worker = 0; worker < plan->schedule.workers && plan->worker_bytes > 0; worker++)
+        *worker_memory(run, worker) = NO_STRIP;
+    return ct_parallel_for_workers(kernel, run->call, plan->schedule.workers,
+                                   ct_schedule_items(&plan->tiling, &plan->schedule),
+                                   plan->worker_bytes ? run_item : run_item_on_stack, run, error);
+}
+
+convtune_status ct_igemm_run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
+{
+    const ct_igemm_plan *plan = kernel->state;
+    const ct_epilogue epilogue = ct_epilogue_of(kernel->problem, call);
+    ct_igemm_plan narrowing;
+    if (epilogue.beta == 0 && !epilogue.bias && epilogue.activation == CONVTUNE_IDENTITY &&
+        ct_tiling_can_narrow(&plan->tiling)) {
+        narrowing = *plan;
+        ct_tiling_narrow(&narrowing.tiling);
+        plan = &narrowing;
+    }
+    igemm_run run = {plan, call, call->workspace, epilogue, 1, 0, 0};
+    if (!plan->tiling.buffers_sums)
+        ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
+    if (call->packed_b && kernel->packed_b_bytes > 0)
+        run.shared = (char *)call->packed_b;
+    else if (plan->use == CT_FILTER_SHARED)
+        CT_TRY(ct_igemm_pack(kernel, call, run.shared, error));
+    for (; run.first_chunk < ct_tiling_chunks(&plan->tiling); run.first_chunk += plan->round_chunks)
+        CT_TRY(run_round(kernel, &run, error));
+    return CONVTUNE_OK;
+}
