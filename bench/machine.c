@@ -15,7 +15,7 @@ enum { CHAINS = 24 };
 #else
 enum { CHAINS = 14 };
 #endif
-enum { STEPS = 1 << 18, PEAK_TRIALS = 16, COPY_TRIALS = 3 };
+enum { STEPS = 1 << 18, PEAK_TRIALS = 256, COPY_TRIALS = 3 };
 
 /* Volatile, so that the loops cannot be worked out in advance. */
 static volatile float growth = 1e-9F;
