@@ -19,6 +19,9 @@ def run(
     `allocate` gives an address and the object that owns it, or None if it is out of memory.
     """
 
+def advise_huge_pages(address: int, size: int, /) -> None:
+    """Asks the system to back this host memory with huge pages. It may decline."""
+
 def plan_workspace(request: str, /) -> int:
     """Plans the request on the CPU, and returns the bytes of workspace that it needs."""
 

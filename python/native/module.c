@@ -4,6 +4,9 @@
 #include "python/native/planning.h"
 #include "python/native/xla.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 /* Returns NULL. An exception from a callback, such as KeyboardInterrupt, comes first. */
 static PyObject *raise_failure(convtune_status status)
 {
@@ -75,6 +78,19 @@ static PyObject *run(PyObject *module, PyObject *arguments)
     }
     ct_site_release(site);
     return finish(&caller, status);
+}
+
+static PyObject *advise_huge_pages(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    void *start = NULL;
+    Py_ssize_t bytes = 0;
+    if (!PyArg_ParseTuple(arguments, "O&n", read_address, &start, &bytes))
+        return NULL;
+    const Py_ssize_t page = sysconf(_SC_PAGESIZE), skipped = (Py_ssize_t)(-(uintptr_t)start % page);
+    if (bytes > skipped)
+        (void)madvise((char *)start + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
+    Py_RETURN_NONE;
 }
 
 static PyObject *plan_workspace(PyObject *module, PyObject *request)
@@ -196,6 +212,7 @@ static PyObject *xla_handlers(PyObject *module, PyObject *unused)
 }
 
 static PyMethodDef functions[] = {{"run", run, METH_VARARGS, NULL},
+                                  {"advise_huge_pages", advise_huge_pages, METH_VARARGS, NULL},
                                   {"plan_workspace", plan_workspace, METH_O, NULL},
                                   {"open_device", open_device, METH_VARARGS, NULL},
                                   {"reset", reset, METH_NOARGS, NULL},

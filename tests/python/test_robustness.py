@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import re
 import signal
 import sys
 import threading
@@ -157,6 +158,17 @@ def test_switching_off_while_other_threads_convolve():
     """,
         MALLOC_PERTURB_=165,
     )
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no THP")
+def test_a_large_result_asks_for_huge_pages(unmeasured):
+    y = convtune.torch.conv2d(torch.ones(1, 1, 512, 512), torch.ones(33, 1, 1, 1))
+    with open("/proc/self/smaps") as maps:
+        areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps.read(), re.M | re.S)
+    middle = y.data_ptr() + y.nbytes // 2
+    (flags,) = (flags for low, high, flags in areas if int(low, 16) <= middle < int(high, 16))
+    assert "hg" in flags.split()
+    assert y.eq(1).all()
 
 
 def test_plans_in_memory_are_bounded(unmeasured):

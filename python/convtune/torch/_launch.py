@@ -18,6 +18,9 @@ Allocation = tuple[int, Tensor]
 # convolution. So each thread keeps one workspace, up to this size.
 _MOST_KEPT_BYTES = 64 << 20
 
+# From this size on, malloc maps fresh pages for every tensor. Huge ones fault in far sooner.
+_ALWAYS_FRESH_BYTES = 32 << 20
+
 _CPU = torch.device("cpu")
 
 settings = Settings()
@@ -99,6 +102,8 @@ def run(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Ten
     out = a.new_empty_strided(out_shape, out_strides)
     addresses = a.data_ptr(), b.data_ptr(), out.data_ptr(), 0 if bias is None else bias.data_ptr()
     if a.is_cpu:
+        if out.nbytes >= _ALWAYS_FRESH_BYTES:
+            _native.advise_huge_pages(out.data_ptr(), out.nbytes)
         _native.run(-1, request, *addresses, 0, _host_workspace)
     else:
         gpu = a.get_device()
