@@ -16,8 +16,12 @@ foreach(name usage tune check cache worker import report)
 endforeach()
 set_tests_properties(cli_usage cli_import PROPERTIES LABELS quick)
 
-# Seeded mutations of the samples, through the fuzzer's entry point. For real fuzzing, see the
-# opening comment of fuzz_import.c.
+# Seeded mutations of the samples, through the fuzzer's entry point.
 convtune_add_test(cli_import_mutations test_import_mutations.c fuzz_import.c
                   ENVIRONMENT SAMPLES=${CMAKE_CURRENT_SOURCE_DIR}/samples)
 target_link_libraries(test_cli_import_mutations PRIVATE convtune_cli_importers convtune_static)
+
+# Only scripts/fuzz builds this.
+add_executable(fuzz_import EXCLUDE_FROM_ALL fuzz_import.c)
+target_link_libraries(fuzz_import PRIVATE convtune_cli_importers convtune_static convtune_internal)
+target_link_options(fuzz_import PRIVATE -fsanitize=fuzzer)

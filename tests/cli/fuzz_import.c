@@ -1,11 +1,4 @@
-/* Feeds any bytes to the importers. Whatever they find must be a valid problem line. To fuzz, with
- * the library built in build/:
- *
- *   clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
- *       -I. -Iinclude tests/cli/fuzz_import.c $(find cli/import -name '*.c') cli/output.c \
- *       cli/progress.c -Lbuild/lib -lconvtune -o build/bin/fuzz_import
- *   mkdir -p build/corpus
- *   LD_LIBRARY_PATH=build/lib build/bin/fuzz_import build/corpus tests/cli/samples */
+/* Feeds any bytes to the importers. Whatever they find must be a valid problem line. */
 #include "tests/cli/fuzz_import.h"
 
 #include "cli/import/import.h"
