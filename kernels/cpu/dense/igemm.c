@@ -150,7 +150,9 @@ static void choose_places(ct_igemm_plan *plan)
     const ct_view *view = &tiling->view;
     const bool is_pointwise = ct_view_is_pointwise(view);
     tiling->stages_source = !ct_source_suits_rows(view);
-    if (is_pointwise && view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype))
+    /* Staged as it lies, it needs no transposing, but gives each step a new cache line. */
+    if (is_pointwise && ct_tile_hides_l2(tiling) &&
+        view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype))
         tiling->source_axis = CT_VIEW_WIDTH;
     tiling->buffers_sums = !ct_operand_is_vectors(view, &view->result);
     tiling->packs_vectors = true;

@@ -255,9 +255,13 @@ static void choose_places(ct_tiling *tiling)
 {
     const ct_view *view = &tiling->view;
     const int64_t rows = ct_volume(view->size, CT_VIEW_WEIGHT), lanes = tiling->routines->lanes;
-    /* A wide tile takes long enough over a step to wait for L2. Staging pays sooner with taps. */
-    const int64_t far_bytes = 128 * lanes;
-    const int64_t far_source_bytes = rows > view->size[CT_VIEW_CHANNEL] ? 512 : far_bytes;
+    /* Staging pays sooner with taps, and with many panels to share it. */
+    const bool hides_l2 = ct_tile_hides_l2(tiling);
+    const bool has_many_panels = view->size[CT_VIEW_COLUMN] >= 6 * tiling->width;
+    const int64_t far_bytes = hides_l2 ? 128 * lanes : 128;
+    const int64_t far_source_bytes = rows > view->size[CT_VIEW_CHANNEL] ? 512
+                                     : has_many_panels && !hides_l2     ? 256
+                                                                        : 128 * lanes;
     /* With few channels a tile's rows come from several taps, which must share their pixels. */
     tiling->pads_source = view->size[CT_VIEW_CHANNEL] < 2 * CT_TILE_ROWS && tiling->density < 1;
     tiling->stages_source = tiling->pads_source || !ct_operand_is_words(view, &view->source) ||

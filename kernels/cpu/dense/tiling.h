@@ -83,6 +83,12 @@ static inline int64_t ct_tiling_chunks(const ct_tiling *tiling)
 void ct_select_output(const ct_tiling *tiling, int64_t output, ct_block *block);
 void ct_select_chunk(const ct_tiling *tiling, int64_t chunk, ct_block *block);
 
+/* Whether a tile takes long enough over a step to wait for a line from L2. */
+static inline bool ct_tile_hides_l2(const ct_tiling *tiling)
+{
+    return tiling->routines->tile_columns == CT_WIDEST_TILE;
+}
+
 /* Where one of `shares` even shares of `total` starts. */
 static inline int64_t ct_share_start(int64_t total, int64_t shares, int64_t share)
 {

@@ -95,6 +95,13 @@ CT_INLINE void fetch_c(const ct_tile *tile, int rows, int vectors)
 #define BODY CT_INLINE
 #endif
 
+/* AVX2's steps are so short that the loop's own instructions count. */
+#if defined(CT_TARGET_AVX2) && !defined(CT_COMPACT)
+#define UNROLL_STEPS _Pragma("GCC unroll 4")
+#else
+#define UNROLL_STEPS
+#endif
+
 BODY void run_tile(const ct_tile *tile, int rows, int vectors, tile_kind kind)
 {
     fetch_c(tile, rows, vectors);
@@ -116,6 +123,7 @@ BODY void run_tile(const ct_tile *tile, int rows, int vectors, tile_kind kind)
         const ct_segment *segment = &tile->segments[index];
         int64_t a_offset = segment->a;
         const char *b = tile->b + segment->b;
+        UNROLL_STEPS
         for (int64_t left = segment->length; left != 0; left--) {
             ct_vec b_row[CT_TILE_VECTORS];
             ct_prefetch(prefetch);
