@@ -244,6 +244,34 @@ static void add(float *to, int64_t to_step, const float *from, int64_t from_step
     }
 }
 
+CT_INLINE void add_row_vectors(const ct_dots *row, int64_t column, int vectors, int count)
+{
+    ct_vec sums[4] = {{0}};
+    for (int64_t term = 0; term < row->terms; term++) {
+        const ct_vec spread = ct_vec_splat(*(const float *)(row->a + term * row->a_step));
+        const char *b = row->b + term * row->b_step;
+        CT_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[v] = ct_vec_fma(
+                spread, ct_vec_load_as(CONVTUNE_F32, b, column + v * CT_LANES, count), sums[v]);
+    }
+    CT_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        float *total = row->sums + column + v * CT_LANES;
+        ct_vec_store(total, ct_vec_load(total) + sums[v]);
+    }
+}
+
+static void add_row_product(const ct_dots *given)
+{
+    const ct_dots row = *given; /* so that stores to the sums cannot seem to change it */
+    int64_t column = 0;
+    for (; column + 4 * CT_LANES <= row.columns; column += 4 * CT_LANES)
+        add_row_vectors(&row, column, 4, CT_LANES);
+    for (; column < row.columns; column += CT_LANES)
+        add_row_vectors(&row, column, 1, (int)ct_min(row.columns - column, CT_LANES));
+}
+
 const ct_dense_routines CT_ISA_NAME(ct_dense) = {
     .lanes = CT_LANES,
     .tile_columns = CT_TILE_COLUMNS,
@@ -255,5 +283,6 @@ const ct_dense_routines CT_ISA_NAME(ct_dense) = {
     .load = load,
     .store = store,
     .dot = CT_ISA_NAME(ct_dot),
+    .add_row_product = add_row_product,
     .add = add,
 };

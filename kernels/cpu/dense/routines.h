@@ -56,6 +56,8 @@ typedef struct ct_dense_routines {
     void (*load)(const ct_copy *copy);
     void (*store)(const ct_copy *copy);
     ct_dot_function *dot;
+    /* Adds one f32 row of a times b to the sums. Here the steps go from one term to the next. */
+    ct_dot_function *add_row_product;
     /* Adds `rows` runs of `count` floats, each `*_step` floats after the last. */
     void (*add)(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t rows,
                 int64_t count);

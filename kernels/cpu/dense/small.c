@@ -18,7 +18,7 @@ enum {
 typedef struct small_plan {
     ct_view view;
     const ct_dense_routines *routines;
-    bool dots, packs;
+    bool dots, packs, is_one_row;
     /* Sums that take many turns stay on the stack. In the output, each thread's prefetching would
      * keep taking its neighbour's cache lines. */
     bool buffers;
@@ -156,6 +156,24 @@ static void tile_slab(const small_run *run, const slab *part)
         store_slab(run, part, sums, row_bytes);
 }
 
+static void one_row_slab(const small_run *run, const slab *part)
+{
+    const small_plan *plan = run->plan;
+    const int64_t terms = plan->view.size[CT_VIEW_CHANNEL];
+    _Alignas(64) float sums[BUFFER_FLOATS];
+    memset(sums, 0, (size_t)plan->item_columns * sizeof *sums);
+    ct_dots row = {.a_step = plan->view.source.stride[CT_VIEW_CHANNEL],
+                   .b_step = plan->view.filter.stride[CT_VIEW_CHANNEL],
+                   .columns = part->columns,
+                   .sums = sums};
+    for (int64_t term = 0; term < terms; term += plan->chunk_terms) {
+        row.a = part->a + term * row.a_step, row.b = part->b + term * row.b_step;
+        row.terms = ct_min(plan->chunk_terms, terms - term);
+        plan->routines->add_row_product(&row);
+    }
+    store_slab(run, part, (char *)sums, 0);
+}
+
 static int64_t offset_of(const ct_operand *operand, int64_t group, int64_t column)
 {
     return operand->origin + group * operand->stride[CT_VIEW_GROUP] +
@@ -179,7 +197,7 @@ static void run_item(void *arg, int64_t item, int worker)
             .bias = offset_of(&view->bias, group, column),
             .columns = ct_min(plan->item_columns, view->size[CT_VIEW_COLUMN] - column),
         };
-        (plan->dots ? dot_slab : tile_slab)(run, &part);
+        (plan->dots ? dot_slab : plan->is_one_row ? one_row_slab : tile_slab)(run, &part);
     }
 }
 
@@ -284,11 +302,12 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     plan->packs = !ct_operand_is_vectors(&plan->view, &plan->view.filter);
     const int64_t *size = plan->view.size, terms = size[CT_VIEW_CHANNEL];
     const bool streams = size[CT_VIEW_WIDTH] <= MOST_STREAMED_ROWS && terms > CHUNK_TERMS;
-    plan->buffers = plan->dots || streams;
     /* A single row only waits for memory, which is faster a few long rows of b at a time. */
-    const bool takes_long_rows =
-        !plan->packs && size[CT_VIEW_WIDTH] == 1 && size[CT_VIEW_COLUMN] >= 1024;
-    plan->chunk_terms = takes_long_rows ? ct_max(8, ct_ceil_div(terms, CT_MAX_CHAIN)) : CHUNK_TERMS;
+    plan->is_one_row =
+        !plan->dots && !plan->packs && size[CT_VIEW_WIDTH] == 1 && size[CT_VIEW_COLUMN] >= 1024;
+    plan->buffers = plan->dots || streams || plan->is_one_row;
+    plan->chunk_terms =
+        plan->is_one_row ? ct_max(8, ct_ceil_div(terms, CT_MAX_CHAIN)) : CHUNK_TERMS;
     plan_items(plan, kernel);
     return CONVTUNE_OK;
 }

@@ -93,6 +93,8 @@ static void check_skinny_products(rig *bench)
 {
     static const char *const shapes[] = {
         "m=1 n=1030 k=150",
+        "m=1 n=1100 k=5 batch=2 bias=1 act=relu",
+        "m=1027 n=1 k=9 trans=tn",
         "m=17 n=600 k=140 bias=1",
         "m=7 n=261 k=4200 trans=nt",
         "m=3 n=5 k=200 batch=70 act=relu",
