@@ -6,6 +6,7 @@
 #include "kernels/cpu/parallel.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,7 +105,10 @@ static int wanted_threads(const ct_host *host)
     if (asked > 0)
         return (int)ct_min(asked, CT_MAX_THREADS);
     const int quota = ct_machine_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
-    return (int)ct_min(ct_min(omp_get_max_threads(), omp_get_num_procs()), quota);
+    /* LLVM's OpenMP counts the CPUs only once. But if OpenMP pins threads, only it knows them. */
+    const int cpus =
+        omp_get_proc_bind() == omp_proc_bind_false ? ct_machine_allowed_cpus() : INT_MAX;
+    return (int)ct_min(ct_min(omp_get_max_threads(), omp_get_num_procs()), ct_min(cpus, quota));
 }
 
 static int choose_threads(const ct_host *host)

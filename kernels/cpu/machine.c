@@ -124,6 +124,12 @@ int64_t ct_machine_cache_bytes(int level)
     return kibibytes >= 8 ? kibibytes << 10 : typical[level - 1];
 }
 
+int ct_machine_allowed_cpus(void)
+{
+    cpu_set_t sets[8];
+    return sched_getaffinity(0, sizeof sets, sets) == 0 ? CPU_COUNT_S(sizeof sets, sets) : INT_MAX;
+}
+
 uint64_t ct_machine_affinity_hash(void)
 {
     cpu_set_t sets[8];

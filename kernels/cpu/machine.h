@@ -16,6 +16,9 @@ void ct_machine_model(char *text, size_t size);
 /* The size of a data cache of level 1, 2 or 3, or a typical one if the system does not tell. */
 int64_t ct_machine_cache_bytes(int level);
 
+/* How many CPUs this thread may run on; INT_MAX if that is unknown. */
+int ct_machine_allowed_cpus(void);
+
 /* Equal in processes that may use the same CPUs. */
 uint64_t ct_machine_affinity_hash(void);
 
