@@ -96,3 +96,36 @@ int ct_cpu_useful_threads(const ct_kernel *kernel, const ct_cpu_loop *loop)
                                                   seconds_on(kernel->device, 1, loop);
     return helps ? kernel->threads : 1;
 }
+
+/* A group's part of each channels-last pixel falls in the same few sets of a cache, as if it took
+ * up the largest power of two in the pixels' pitch. These are the parts that then do not fit. */
+static double missed_group_runs(const ct_cpu_device *cpu, const ct_tensor *image)
+{
+    if (image->size[CT_GROUP] == 1 || image->stride[CT_CHANNEL] != 1 || image->size[CT_WIDTH] == 1)
+        return 0;
+    const int64_t element = ct_dtype_bytes(image->dtype);
+    const int64_t pitch = ct_abs(image->stride[CT_WIDTH]) * element, taken = pitch & -pitch;
+    if (taken <= ct_max(image->size[CT_CHANNEL] * element, CT_CACHE_LINE))
+        return 0;
+    const double pixels = (double)image->size[CT_OUTER] * (double)ct_tensor_pixels(image);
+    /* Measured misses start to show at about twice the size of L2. */
+    const double fitting = 2.0 * (double)cpu->l2_bytes / (double)taken;
+    return (double)image->size[CT_GROUP] * fmax(pixels - fitting, 0);
+}
+
+void ct_cpu_charge_group_runs(ct_kernel *kernel, int workers)
+{
+    /* A tile waits for each line that it reads, and for about half of those that it writes. A
+     * filter gradient copies such images first, with several misses in flight. */
+    static const struct {
+        double x, y;
+    } waits[] = {
+        [CONVTUNE_FWD] = {1, 0.5}, [CONVTUNE_DGRAD] = {0.5, 1}, [CONVTUNE_WGRAD] = {0.25, 0.25}};
+    const ct_problem *problem = kernel->problem;
+    if (problem->is_gemm)
+        return;
+    const ct_cpu_device *cpu = ct_cpu(kernel->device);
+    const double runs = waits[problem->pass].x * missed_group_runs(cpu, &problem->x) +
+                        waits[problem->pass].y * missed_group_runs(cpu, &problem->y);
+    ct_charge(kernel, &(ct_work){.count[CT_CPU_GROUP_RUN] = runs / workers});
+}

@@ -53,3 +53,6 @@ void ct_cpu_charge(ct_kernel *kernel, int threads, const ct_cpu_loop *loop);
 
 /* kernel->threads, or 1 if the loop is too short to be worth waking them. */
 int ct_cpu_useful_threads(const ct_kernel *kernel, const ct_cpu_loop *loop);
+
+/* Adds what it costs to take the groups of channels-last images one after another. */
+void ct_cpu_charge_group_runs(ct_kernel *kernel, int workers);

@@ -420,6 +420,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     state->workers = (int)ct_min(ct_cpu_useful_threads(kernel, &loop), loop.items);
     kernel->workspace_bytes = state->filter_bytes + state->workers * state->worker_bytes;
     ct_cpu_charge(kernel, state->workers, &loop);
+    ct_cpu_charge_group_runs(kernel, state->workers);
     kernel->waste = (double)state->patch_pitch / (double)state->strips.view.size[CT_VIEW_COLUMN];
     return CONVTUNE_OK;
 }

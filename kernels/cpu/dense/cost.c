@@ -45,6 +45,16 @@ static double footprint_pixels(const ct_tiling *tiling)
     return pixels;
 }
 
+/* The last chunk may be short, as when three taps are cut in two. A filter gradient's chunks may
+ * go to different threads, which then wait for the longest. */
+static double mean_chunk_terms(const ct_tiling *tiling)
+{
+    if (tiling->view.solves_filter)
+        return (double)ct_volume(tiling->block, tiling->term_axis);
+    return (double)ct_volume(tiling->view.size, tiling->term_axis) /
+           (double)ct_tiling_chunks(tiling);
+}
+
 static void count_tiles(const ct_tiling *tiling, double *steps)
 {
     const int64_t *block = tiling->block, block_rows = ct_volume(block, tiling->row_axis);
@@ -56,7 +66,7 @@ static void count_tiles(const ct_tiling *tiling, double *steps)
                             ? CT_TILE_ROWS * ct_stream_slots(tiling) / panels
                             : fmax(rows * vectors, fmax(rows + vectors + 2, CT_CPU_SUMS_IN_FLIGHT));
     const double density = tiling->pads_source ? 1 : tiling->density;
-    const double terms = (double)ct_volume(block, tiling->term_axis) * density;
+    const double terms = mean_chunk_terms(tiling) * density;
     const double run = (double)block[tiling->term_axis + 3];
     const double tiles =
         padded_volume(tiling, tiling->row_axis) / rows * panels * (double)ct_tiling_chunks(tiling);

@@ -1,6 +1,7 @@
 /* Plans cpu.igemm: where its operands lie, its block sizes and its work items. */
 #include "kernels/cpu/dense/igemm.h"
 
+#include "kernels/cpu/cost.h"
 #include "kernels/cpu/dense/streams.h"
 #include "kernels/cpu/dense/variants.h"
 
@@ -136,6 +137,7 @@ static void schedule_items(ct_igemm_state *state, ct_kernel *kernel, block_limit
     if (state->use == CT_FILTER_STACK)
         ct_work_scale(&work, CT_STACK_SLOWNESS);
     ct_charge(kernel, &work);
+    ct_cpu_charge_group_runs(kernel, state->schedule.workers);
 }
 
 static void size_memory(ct_igemm_state *state, ct_kernel *kernel)
@@ -259,7 +261,7 @@ static bool applies(ct_device *device, const ct_problem *problem, ct_error *why)
 
 const ct_algorithm ct_cpu_igemm = {
     .name = "cpu.igemm",
-    .version = 5,
+    .version = 6,
     .device_kind = "cpu",
     .features = CT_BASIC_EPILOGUE,
     .traits = CT_DETERMINISTIC,

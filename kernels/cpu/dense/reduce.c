@@ -315,6 +315,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     /* Crowding slows every kind of work, by 5% to 45%. */
     ct_work_scale(&work, is_crowded ? 1.25 : rule == SPLIT_NEVER ? CT_STACK_SLOWNESS : 1);
     ct_charge(kernel, &work);
+    ct_cpu_charge_group_runs(kernel, state->schedule.workers);
 
     cut_joining(state);
     sum_in_place_if_short(state);

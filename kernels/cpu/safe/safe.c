@@ -75,6 +75,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     loop = count_work(kernel, state, state->tile_rows);
     loop.items = state->items;
     ct_cpu_charge(kernel, state->workers, &loop);
+    ct_cpu_charge_group_runs(kernel, state->workers);
     return CONVTUNE_OK;
 }
 

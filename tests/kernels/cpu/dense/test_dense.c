@@ -282,6 +282,16 @@ static void far_images_are_right(void **state)
     munmap(far, bytes);
 }
 
+/* These 1536 terms take a chunk of two taps and a chunk of one. */
+static void a_short_last_chunk_is_not_counted_as_whole(void **state)
+{
+    layer conv = layer_outline(*state, "conv n=2 c=512 in=4800 k=256 filter=3 stride=2 pass=fwd");
+    const ct_kernel *kernel = layer_force(&conv, "cpu.igemm.private");
+    const double needed = ct_cpu_steps(kernel->device, ct_problem_flops(kernel->problem));
+    assert_in_range(100 * kernel->work.count[CT_CPU_MULTIPLY_ADD] / needed, 99, 115);
+    layer_destroy(&conv);
+}
+
 int main(void)
 {
     const struct CMUnitTest on_each_isa[] = {
@@ -299,6 +309,7 @@ int main(void)
         cmocka_unit_test(special_values_pass_through_the_epilogue),
         cmocka_unit_test(f64_keeps_its_digits_through_the_epilogue),
         cmocka_unit_test(far_images_are_right),
+        cmocka_unit_test(a_short_last_chunk_is_not_counted_as_whole),
     };
     return tester_run_tests(on_each_isa, CT_COUNT(on_each_isa), NULL, 0);
 }

@@ -300,6 +300,22 @@ static void the_estimate_keeps_narrow_groups_from_winograd(void **state)
     }
 }
 
+/* A dense kernel would take 32 bytes of each 1024 at a time. Deterministic plans have the same
+ * caches on every machine. */
+static void the_estimate_prefers_these_where_groups_crowd_the_cache(void **state)
+{
+    if (tester_isa(*state) == CT_ISA_GENERIC || tester_isa(*state) == CT_ISA_NEON)
+        skip(); /* eight channels fill a dense tile of these vectors, which is then a fair choice */
+    for (convtune_pass pass = CONVTUNE_FWD; pass <= CONVTUNE_WGRAD; pass++) {
+        layer conv = layer_outline(
+            *state, "conv n=6 c=256 k=256 groups=32 in=60x60 filter=3 stride=2 pad=1 pass=%s",
+            ct_pass_names[pass]);
+        const convtune_plan_options options = {.deterministic = true};
+        assert_contains(layer_plan(&conv, options)->algorithm, "cpu.grouped");
+        layer_destroy(&conv);
+    }
+}
+
 static void declining_names_the_cause(void **state)
 {
     static const char *const cases[][3] = {
@@ -325,6 +341,7 @@ int main(void)
         cmocka_unit_test(three_strided_taps_share_a_segment),
         cmocka_unit_test(large_shapes_are_right),
         cmocka_unit_test(nan_stays_in_its_group),
+        cmocka_unit_test(the_estimate_prefers_these_where_groups_crowd_the_cache),
     };
     const struct CMUnitTest once[] = {
         cmocka_unit_test(threads_do_not_change_the_bits),
