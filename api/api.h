@@ -12,7 +12,8 @@ struct convtune_problem {
     convtune_problem_info info;
     ct_description description;
     convtune_tensor_info tensors[CT_TENSORS];
-    char line[];
+    convtune_tensor_info vectors[3]; /* of a's prologue, of b's, and of the sums */
+    char line[];                     /* and after it, the list of operands */
 };
 
 struct convtune_context {

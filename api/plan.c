@@ -114,7 +114,7 @@ static convtune_status check_pointer(const char *prefix, ct_role role, const voi
 {
     const int64_t element_bytes = ct_dtype_bytes(tensor->dtype);
     if (data && !((uintptr_t)data & (element_bytes - 1))) {
-        *address_bits |= (uintptr_t)data;
+        *address_bits |= ct_roles[role].is_vector ? 0 : (uintptr_t)data;
         return CONVTUNE_OK;
     }
     if (ct_tensor_elements(tensor) == 0)
@@ -131,8 +131,9 @@ convtune_status ct_read_call(const ct_problem *problem, const convtune_run_args 
 {
     *call = ct_call_of(args);
     uintptr_t address_bits = CT_MAX_ALIGNMENT;
+    const ct_role end = ct_end_of_roles(problem);
     for (ct_role role = 0; role < CT_ROLES; role++) {
-        const ct_tensor *tensor = ct_problem_operand(problem, role);
+        const ct_tensor *tensor = role < end ? ct_problem_operand(problem, role) : NULL;
         if (tensor)
             CT_TRY(
                 check_pointer("args.", role, call->operands[role], tensor, &address_bits, error));
@@ -147,6 +148,13 @@ convtune_status ct_read_call(const ct_problem *problem, const convtune_run_args 
     return CONVTUNE_OK;
 }
 
+/* The sums of an empty tensor are still written. */
+static bool writes_nothing(const ct_problem *problem)
+{
+    return !ct_tensor_elements(ct_problem_out(problem)) &&
+           !ct_tensor_elements(&problem->fusion.sums);
+}
+
 static convtune_status run(ct_plan *plan, const convtune_run_args *given, ct_error *error)
 {
     convtune_run_args args;
@@ -154,7 +162,7 @@ static convtune_status run(ct_plan *plan, const convtune_run_args *given, ct_err
     int64_t alignment = 0;
     CT_TRY(ct_read_sized(&args, sizeof args, given, "args", error));
     CT_TRY(ct_read_call(&plan->problem, &args, &call, &alignment, error));
-    if (ct_tensor_elements(ct_problem_out(&plan->problem)) == 0)
+    if (writes_nothing(&plan->problem))
         return CONVTUNE_OK;
     CT_TRY(ct_device_enter(plan->tuner->device, error));
     const convtune_status status =

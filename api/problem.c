@@ -1,17 +1,45 @@
 /* Problems: made from a struct or a line, and described. */
 #include "api/api.h"
 
+#include "core/fusion.h"
 #include "core/names.h"
 #include "core/validate.h"
 
 #include <stdlib.h>
+
+static const convtune_tensor_info *describe_operand(convtune_problem *made, ct_role role)
+{
+    const ct_problem *problem = &made->problem;
+    if (ct_roles[role].is_vector) {
+        convtune_tensor_info *info =
+            &made->vectors[(role >= CT_B_CENTER) + (role >= CT_GATE_INPUT)];
+        *info = ct_vector_info(problem, role);
+        return info;
+    }
+    ct_role alike = CT_A;
+    while (ct_problem_operand(problem, alike) != ct_problem_operand(problem, role))
+        alike++;
+    return &made->tensors[ct_tensor_in_role(problem, alike)];
+}
+
+static void list_operands(convtune_problem *made, convtune_operand *operand)
+{
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        if (ct_problem_operand(&made->problem, role))
+            *operand++ =
+                (convtune_operand){ct_roles[role].name, ct_roles[role].offset,
+                                   ct_roles[role].is_written, describe_operand(made, role)};
+}
 
 convtune_status ct_problem_wrap(const ct_problem *problem, convtune_problem **handle,
                                 ct_error *error)
 {
     char line[CT_LINE_BYTES];
     ct_print_problem(problem, line);
-    convtune_problem *made = calloc(1, sizeof *made + strlen(line) + 1);
+    const size_t own_bytes = ct_round_up((int64_t)(sizeof(convtune_problem) + strlen(line) + 1),
+                                         _Alignof(convtune_operand));
+    convtune_problem *made =
+        calloc(1, own_bytes + (ct_end_of_roles(problem) + 1) * sizeof(convtune_operand));
     if (!made)
         return ct_fail_host_memory(error);
     made->problem = *problem;
@@ -19,8 +47,11 @@ convtune_status ct_problem_wrap(const ct_problem *problem, convtune_problem **ha
     ct_describe(problem, &made->description);
     for (ct_tensor_id id = 0; id < (problem->has_bias ? CT_TENSORS : CT_TENSOR_BIAS); id++)
         made->tensors[id] = ct_tensor_info(problem, id);
+    convtune_operand *operands = (void *)((char *)made + own_bytes);
+    list_operands(made, operands);
     made->info =
         (convtune_problem_info){.line = made->line,
+                                .operands = operands,
                                 .pass = problem->pass,
                                 .pass_name = ct_pass_names[problem->pass],
                                 .flops = ct_problem_flops(problem),

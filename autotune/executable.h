@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autotune/kernel_list.h"
+#include "core/activation.h"
 
 typedef struct ct_executable {
     ct_recipe recipe;
@@ -22,15 +23,23 @@ typedef struct ct_executable {
 /* Checks nothing. */
 static inline ct_call ct_call_of(const convtune_run_args *args)
 {
-    return (ct_call){.a = args->a,
-                     .b = args->b,
-                     .bias = args->bias,
-                     .out = args->out,
-                     .alpha = args->alpha.set ? args->alpha.value : 1,
-                     .beta = args->beta,
-                     .workspace = args->workspace,
-                     .packed_b = args->packed_b,
-                     .stream = args->stream};
+    ct_call call = {.a = args->a,
+                    .b = args->b,
+                    .bias = args->bias,
+                    .out = args->out,
+                    .alpha = args->alpha.set ? args->alpha.value : 1,
+                    .beta = args->beta,
+                    .slope = args->slope.set ? args->slope.value : CT_DEFAULT_SLOPE,
+                    .workspace = args->workspace,
+                    .packed_b = args->packed_b,
+                    .stream = args->stream};
+    enum { FUSED_BYTES = (CT_ROLES - CT_RESIDUAL) * sizeof(void *) };
+    _Static_assert(offsetof(convtune_run_args, residual) + FUSED_BYTES - sizeof(void *) ==
+                       offsetof(convtune_run_args, bias_gradient),
+                   "a fusion's operands are in the order of their roles");
+    memcpy(&call.operands[CT_RESIDUAL], (const char *)args + ct_roles[CT_RESIDUAL].offset,
+           FUSED_BYTES);
+    return call;
 }
 
 /* The problem for the first `batch` images of the same tensors. */

@@ -11,7 +11,16 @@ const char *ct_feature_name(unsigned features)
                  {CT_WITH_BIAS, "a bias"},
                  {CT_WITH_RELU, "act=relu"},
                  {CT_WITH_GELU, "act=gelu"},
-                 {CT_WITH_SILU, "act=silu"}};
+                 {CT_WITH_SILU, "act=silu"},
+                 {CT_WITH_RELU6, "act=relu6"},
+                 {CT_WITH_LEAKY_RELU, "act=leaky_relu"},
+                 {CT_WITH_HARDSWISH, "act=hardswish"},
+                 {CT_WITH_A_PROLOGUE, "a prologue on a"},
+                 {CT_WITH_B_PROLOGUE, "a prologue on b"},
+                 {CT_WITH_RESIDUAL, "a residual"},
+                 {CT_WITH_GATE, "a gate"},
+                 {CT_WITH_STATISTICS, "statistics"},
+                 {CT_WITH_BIAS_GRADIENT, "a bias gradient"}};
     for (int i = 0; i < CT_COUNT(names); i++)
         if (features & names[i].feature)
             return names[i].name;

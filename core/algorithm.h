@@ -59,7 +59,7 @@ typedef struct ct_kernel {
     int64_t packed_b_bytes;   /* what pack() writes; 0 if it does not */
     double estimated_seconds; /* a pure function of the fields above, never of a timing */
     double waste;             /* multiplications done for each one needed; starts at 1 */
-    int64_t alignment;        /* bytes needed of a, b, out and bias; starts at 1 */
+    int64_t alignment;        /* bytes needed of all but vectors; starts at 1 */
     unsigned traits;          /* starts as the algorithm's */
     unsigned features;        /* starts as the algorithm's, and may only lose some */
     ct_work work;             /* what the estimate is the price of: see ct_charge() */

@@ -5,35 +5,50 @@
 #include "core/operands.h"
 #include "core/stop.h"
 
+typedef struct ct_norm_vectors {
+    const void *center, *scale, *shift;
+} ct_norm_vectors;
+
+typedef struct ct_prologue_operands {
+    ct_norm_vectors norm;
+    const void *addend, *addend_scale;
+} ct_prologue_operands;
+
 typedef struct ct_call {
     /* Pointers to element 0, by name or by role. */
     union {
         struct {
             const void *a, *b, *bias;
             void *out; /* never read when beta is 0 */
+            const void *residual;
+            ct_prologue_operands prologue[2]; /* of a and of b */
+            const void *gate_input;
+            ct_norm_vectors gate_norm;
+            void *scale_gradient, *shift_gradient, *mean, *variance, *bias_gradient;
         };
         const void *operands[CT_ROLES];
     };
-    double alpha, beta;
+    double alpha, beta, slope;
     void *workspace;      /* aligned to CT_WORKSPACE_ALIGNMENT; holds garbage */
     const void *packed_b; /* what pack() wrote, or NULL; aligned like the workspace */
     void *stream;
     ct_stop *stop; /* NULL outside tuning; a long run polls it, and may return CONVTUNE_CANCELLED */
 } ct_call;
 
-_Static_assert(offsetof(ct_call, out) == offsetof(ct_call, operands[CT_ROLES - 1]),
+_Static_assert(offsetof(ct_call, bias_gradient) == offsetof(ct_call, operands[CT_ROLES - 1]),
                "each role has a member, in the same order");
+
+static inline unsigned ct_activation_feature(convtune_activation activation)
+{
+    _Static_assert(CT_WITH_RELU << (CONVTUNE_HARDSWISH - CONVTUNE_RELU) == CT_WITH_HARDSWISH,
+                   "the activations' features are in the order of their values");
+    return activation ? (unsigned)CT_WITH_RELU << (activation - CONVTUNE_RELU) : 0;
+}
 
 static inline unsigned ct_problem_features(const ct_problem *problem)
 {
-    const unsigned bias = problem->has_bias ? CT_WITH_BIAS : 0;
-    switch (problem->activation) {
-    case CONVTUNE_RELU: return bias | CT_WITH_RELU;
-    case CONVTUNE_GELU: return bias | CT_WITH_GELU;
-    case CONVTUNE_SILU: return bias | CT_WITH_SILU;
-    case CONVTUNE_IDENTITY: break;
-    }
-    return bias;
+    return (problem->has_bias ? CT_WITH_BIAS : 0) | ct_activation_feature(problem->activation) |
+           ct_fusion_features(&problem->fusion);
 }
 
 static inline unsigned ct_call_features(const ct_call *call)
@@ -53,10 +68,11 @@ static inline ct_epilogue ct_epilogue_of(const ct_problem *problem, const ct_cal
     return (ct_epilogue){
         .alpha = call->alpha,
         .beta = call->beta,
+        .slope = call->slope,
         .activation = problem->activation,
         .dtype = ct_problem_out(problem)->dtype,
         .bias_dtype = problem->bias.dtype,
-        .features = ct_problem_features(problem) | ct_call_features(call),
+        .features = (ct_problem_features(problem) & CT_BASIC_EPILOGUE) | ct_call_features(call),
         .bias = problem->has_bias ? call->bias : NULL,
     };
 }

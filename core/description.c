@@ -1,6 +1,8 @@
 /* Maps the public header's logical dimensions to a ct_problem's axes, and back. */
 #include "core/description.h"
 
+#include "core/fusion.h"
+
 typedef struct dimensions {
     int count;
     int axis[CT_MAX_DIMENSIONS];
@@ -138,6 +140,8 @@ void ct_description_link(ct_description *description, bool has_bias)
     description->conv.size = sizeof description->conv;
     description->conv.pad_high = description->pad_high;
     description->gemm.size = sizeof description->gemm;
+    description->fusion.size = sizeof description->fusion;
+    description->conv.fusion = description->gemm.fusion = &description->fusion;
     description->conv.x = description->gemm.a = &tensors[CT_TENSOR_X];
     description->conv.w = description->gemm.b = &tensors[CT_TENSOR_W];
     description->conv.y = description->gemm.c = &tensors[CT_TENSOR_Y];
@@ -171,7 +175,8 @@ static void describe_conv(const ct_problem *problem, ct_description *description
 
 void ct_describe(const ct_problem *problem, ct_description *description)
 {
-    *description = (ct_description){.is_gemm = problem->is_gemm};
+    *description = (ct_description){.is_gemm = problem->is_gemm,
+                                    .fusion = ct_describe_fusion(&problem->fusion)};
     if (problem->is_gemm)
         description->gemm = (convtune_gemm){.m = problem->y.size[CT_WIDTH],
                                             .n = problem->y.size[CT_CHANNEL],
@@ -186,6 +191,8 @@ void ct_describe(const ct_problem *problem, ct_description *description)
     else
         describe_conv(problem, description);
     ct_description_link(description, problem->has_bias);
+    if (!ct_fusion_features(&problem->fusion))
+        description->conv.fusion = description->gemm.fusion = NULL;
     for (ct_tensor_id id = 0; id < (problem->has_bias ? CT_TENSORS : CT_TENSOR_BIAS); id++) {
         description->tensors[id].dtype = tensor_of(problem, id)->dtype;
         if (ct_has_packed_strides(problem, id))

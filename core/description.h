@@ -19,6 +19,7 @@ typedef struct ct_description {
     bool is_gemm;
     convtune_conv conv;
     convtune_gemm gemm;
+    convtune_fusion fusion;
     int64_t pad_high[CONVTUNE_MAX_RANK];
     convtune_tensor tensors[CT_TENSORS];
     int64_t strides[CT_TENSORS][CT_MAX_DIMENSIONS];

@@ -3,7 +3,7 @@
 
 #include "core/notation.h"
 
-enum { CT_MAX_FIELDS = 32 };
+enum { CT_MAX_FIELDS = 40 };
 
 typedef struct ct_fields {
     char text[CT_MAX_INPUT_LINE + 1];

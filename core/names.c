@@ -11,7 +11,9 @@ const char *const ct_dtype_names[CT_DTYPES + 1] = {"", CT_FOR_EACH_DTYPE(DTYPE_N
 const char *const ct_pass_names[] = {"fwd", "dgrad", "wgrad", NULL};
 const char *const ct_layout_names[] = {"nhwc", "nchw", NULL};
 const char *const ct_math_names[] = {"default", "tf32", "strict", "fast", NULL};
-const char *const ct_activation_names[] = {"none", "relu", "gelu", "silu", NULL};
+const char *const ct_activation_names[] = {"none",  "relu",       "gelu",      "silu",
+                                           "relu6", "leaky_relu", "hardswish", NULL};
+const char *const ct_scope_names[] = {"none", "channel", "sample", NULL};
 const char *const ct_transpose_names[] = {"nn", "nt", "tn", "tt", NULL};
 
 convtune_status ct_choose(const char *const *names, const char *what, const char *word, int *value,

@@ -9,6 +9,7 @@ extern const char *const ct_pass_names[];
 extern const char *const ct_layout_names[];
 extern const char *const ct_math_names[];
 extern const char *const ct_activation_names[];
+extern const char *const ct_scope_names[];
 extern const char *const ct_transpose_names[]; /* 2 if A is transposed, plus 1 if B is */
 
 /* Finds `word` in any case, or says that `what` must be one of `names`. */

@@ -10,11 +10,14 @@
 #include <stdlib.h>
 
 #define SHARED_KEYS "dtype math count bias act align bias_dtype bias_strides"
+#define FUSION_KEYS "a_norm a_act a_addend gate_norm gate_act stats residual"
 static const char conv_keys[] =
     "n c in k filter stride pad dilation groups layout pass " SHARED_KEYS
-    " x_dtype w_dtype y_dtype x_strides w_strides y_strides";
+    " x_dtype w_dtype y_dtype x_strides w_strides y_strides " FUSION_KEYS
+    " b_norm b_act b_addend bias_grad";
 static const char gemm_keys[] =
-    "m n k batch trans pass " SHARED_KEYS " a_dtype b_dtype c_dtype a_strides b_strides c_strides";
+    "m n k batch trans pass " SHARED_KEYS
+    " a_dtype b_dtype c_dtype a_strides b_strides c_strides " FUSION_KEYS;
 
 /* Values joined by "x", each of which may be low:high. */
 typedef struct number_list {
@@ -123,6 +126,13 @@ static convtune_status read_choice(const ct_fields *fields, const char *key,
     return word ? ct_choose(names, key, word, value, error) : CONVTUNE_OK;
 }
 
+static convtune_status read_flag(const ct_fields *fields, const char *key, bool *value,
+                                 ct_error *error)
+{
+    const char *word = ct_field(fields, key);
+    return word ? ct_choose_flag(key, word, value, error) : CONVTUNE_OK;
+}
+
 convtune_status ct_parse_passes(const char *text, unsigned *passes, ct_error *error)
 {
     *passes = 0;
@@ -201,6 +211,36 @@ static convtune_status read_tensor(const ct_fields *fields, ct_tensor_id id,
     return CONVTUNE_OK;
 }
 
+/* Reads NAME_norm and NAME_act. */
+static convtune_status read_norm(const ct_fields *fields, const char *name, convtune_scope *norm,
+                                 convtune_activation *activation, ct_error *error)
+{
+    char key[16];
+    int scope = CONVTUNE_NO_SCOPE, function = CONVTUNE_IDENTITY;
+    snprintf(key, sizeof key, "%s_norm", name);
+    CT_TRY(read_choice(fields, key, ct_scope_names, &scope, error));
+    snprintf(key, sizeof key, "%s_act", name);
+    CT_TRY(read_choice(fields, key, ct_activation_names, &function, error));
+    *norm = scope;
+    *activation = function;
+    return CONVTUNE_OK;
+}
+
+static convtune_status read_fusion(const ct_fields *fields, convtune_fusion *fusion,
+                                   ct_error *error)
+{
+    int statistics = CONVTUNE_NO_SCOPE;
+    CT_TRY(read_norm(fields, "a", &fusion->a_norm, &fusion->a_activation, error));
+    CT_TRY(read_norm(fields, "b", &fusion->b_norm, &fusion->b_activation, error));
+    CT_TRY(read_norm(fields, "gate", &fusion->gate_norm, &fusion->gate_activation, error));
+    CT_TRY(read_choice(fields, "stats", ct_scope_names, &statistics, error));
+    fusion->statistics = statistics;
+    CT_TRY(read_flag(fields, "a_addend", &fusion->a_addend, error));
+    CT_TRY(read_flag(fields, "b_addend", &fusion->b_addend, error));
+    CT_TRY(read_flag(fields, "residual", &fusion->residual, error));
+    return read_flag(fields, "bias_grad", &fusion->bias_gradient, error);
+}
+
 static convtune_status read_shared_keys(const ct_fields *fields, const ct_line_defaults *defaults,
                                         ct_description *description, ct_error *error)
 {
@@ -211,8 +251,8 @@ static convtune_status read_shared_keys(const ct_fields *fields, const ct_line_d
     CT_TRY(read_choice(fields, "math", ct_math_names, &math, error));
     CT_TRY(read_choice(fields, "act", ct_activation_names, &activation, error));
     CT_TRY(read_number(fields, "align", POSITIVE, &alignment, error));
-    if (ct_field(fields, "bias"))
-        CT_TRY(ct_choose_flag("bias", ct_field(fields, "bias"), &has_bias, error));
+    CT_TRY(read_flag(fields, "bias", &has_bias, error));
+    CT_TRY(read_fusion(fields, &description->fusion, error));
     description->conv.dtype = description->gemm.dtype = dtype;
     description->conv.math = description->gemm.math = math;
     description->conv.activation = description->gemm.activation = activation;

@@ -73,6 +73,30 @@ static void print_gemm(ct_text *text, const convtune_gemm *gemm, bool with_shape
     ct_append(text, " dtype=%s", ct_dtype_names[gemm->dtype]);
 }
 
+static void print_norm(ct_text *text, const char *name, convtune_scope norm,
+                       convtune_activation activation, bool has_addend)
+{
+    if (norm)
+        ct_append(text, " %s_norm=%s", name, ct_scope_names[norm]);
+    if (activation)
+        ct_append(text, " %s_act=%s", name, ct_activation_names[activation]);
+    if (has_addend)
+        ct_append(text, " %s_addend=1", name);
+}
+
+static void print_fusion(ct_text *text, const convtune_fusion *fusion)
+{
+    print_norm(text, "a", fusion->a_norm, fusion->a_activation, fusion->a_addend);
+    print_norm(text, "b", fusion->b_norm, fusion->b_activation, fusion->b_addend);
+    if (fusion->residual)
+        ct_append(text, " residual=1");
+    print_norm(text, "gate", fusion->gate_norm, fusion->gate_activation, false);
+    if (fusion->statistics)
+        ct_append(text, " stats=%s", ct_scope_names[fusion->statistics]);
+    if (fusion->bias_gradient)
+        ct_append(text, " bias_grad=1");
+}
+
 static ct_text print(const ct_problem *problem, bool with_shape, char line[CT_LINE_BYTES])
 {
     ct_description description;
@@ -88,6 +112,7 @@ static ct_text print(const ct_problem *problem, bool with_shape, char line[CT_LI
         ct_append(&text, " bias=1");
     if (problem->activation != CONVTUNE_IDENTITY)
         ct_append(&text, " act=%s", ct_activation_names[problem->activation]);
+    print_fusion(&text, &description.fusion);
     for (ct_tensor_id id = 0; id < CT_TENSORS; id++) {
         const convtune_tensor *tensor = &description.tensors[id];
         const char *name = ct_tensor_name(problem->is_gemm, id);

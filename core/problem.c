@@ -96,7 +96,7 @@ bool ct_problem_has_dtype(const ct_problem *problem, convtune_dtype dtype)
 
 bool ct_problem_needs_f64(const ct_problem *problem)
 {
-    for (ct_role role = 0; role < CT_ROLES; role++) {
+    for (ct_role role = 0; role <= CT_OUT; role++) {
         const ct_tensor *tensor = ct_problem_operand(problem, role);
         if (tensor && tensor->dtype == CONVTUNE_F64)
             return true;

@@ -28,6 +28,34 @@ typedef struct ct_tensor {
     int64_t stride[CT_AXES]; /* in elements; 0 where the size is 1, and all 0 if it is empty */
 } ct_tensor;
 
+/* A *vector* has the axes of its tensor, with a size of 1 along those that it is spread over. So
+ * ct_tensor_offset() finds the value that belongs to any index of the tensor. */
+typedef struct ct_prologue {
+    convtune_scope norm;
+    convtune_activation activation;
+    bool has_addend;
+    ct_tensor vector; /* each of the center, the scale, the shift and the addend's scale */
+} ct_prologue;
+
+/* See convtune_fusion. A problem has at most one of a gate, statistics and a bias gradient. */
+typedef struct ct_fusion {
+    ct_prologue prologue[2]; /* of a and of b */
+    convtune_scope gate_norm, statistics;
+    convtune_activation gate_activation;
+    bool has_residual, has_bias_gradient;
+    ct_tensor sums; /* each vector of the gate, the statistics or the bias gradient */
+} ct_fusion;
+
+static inline bool ct_has_prologue(const ct_prologue *prologue)
+{
+    return prologue->norm || prologue->activation;
+}
+
+static inline bool ct_has_gate(const ct_fusion *fusion)
+{
+    return fusion->gate_norm || fusion->gate_activation;
+}
+
 typedef struct ct_problem {
     convtune_pass pass;
     ct_tensor x, w, y;
@@ -36,8 +64,9 @@ typedef struct ct_problem {
     bool has_bias;
     ct_tensor bias; /* shaped like `out`, with stride 0 along the axes that it is spread over */
     convtune_activation activation;
+    ct_fusion fusion;
     convtune_math math;
-    int64_t alignment; /* bytes expected of a, b, out and bias: 2, 4, 8 or 16 */
+    int64_t alignment; /* bytes expected of all but a fusion's vectors: 2, 4, 8 or 16 */
 
     /* How the problem is written. The strides above are the truth about its memory. */
     bool is_gemm;

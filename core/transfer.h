@@ -1,9 +1,14 @@
 /* A transfer moves one tensor into another of the same sizes, whatever their types and strides:
  *
- *     y = activation(x + beta * y + bias)
+ *     y = activation or gate(prologue(x) + beta * y + bias + residual)
  *
  * Each device runs it as a kernel, ct_device_ops.transfer, on a forward problem whose `w` is
- * unused. It computes in f64, and ignores alpha. */
+ * unused. It ignores alpha. It computes in f64, or with a fusion in the type of the vectors.
+ *
+ * With a fusion it is one plain pass of an unfused candidate, and may need a workspace. Statistics
+ * are of y, and so is a bias gradient, which sums each channel. The sums' bits never depend on the
+ * threads. It may run in place, where x and y are the same tensor and call->a is call->out, and
+ * then writes nothing to y if it only takes sums. */
 #pragma once
 
 #include "core/algorithm.h"

@@ -2,6 +2,7 @@
 #include "core/validate.h"
 
 #include "core/description.h"
+#include "core/fusion.h"
 #include "core/overlap.h"
 #include "core/sized.h"
 
@@ -95,7 +96,7 @@ static convtune_status read_alignment(ct_problem *problem, int64_t alignment, ct
         return ct_fail(error, CONVTUNE_INVALID,
                        "alignment is %" PRId64 ", but must be a power of two", alignment);
     int64_t smallest = CT_MAX_ALIGNMENT;
-    for (ct_role role = 0; role < CT_ROLES; role++)
+    for (ct_role role = 0; role <= CT_OUT; role++)
         if (ct_problem_operand(problem, role))
             smallest = ct_min(smallest, ct_dtype_bytes(ct_problem_operand(problem, role)->dtype));
     problem->alignment =
@@ -109,7 +110,7 @@ static convtune_status read_tensors(ct_problem *problem, const convtune_tensor *
 {
     CT_TRY(check_range("dtype", (int)dtype, 0, CT_DTYPES - 1, error));
     CT_TRY(check_range("math", (int)problem->math, 0, CONVTUNE_MATH_FAST, error));
-    CT_TRY(check_range("activation", (int)problem->activation, 0, CONVTUNE_SILU, error));
+    CT_TRY(check_range("activation", (int)problem->activation, 0, CT_ACTIVATIONS - 1, error));
     problem->has_bias = given[CT_TENSOR_BIAS] != NULL;
     if (problem->has_bias)
         problem->bias = *ct_problem_out(problem);
@@ -205,6 +206,7 @@ convtune_status ct_validate_conv(const convtune_conv *conv, ct_problem *problem,
         CT_TRY(read_spatial(conv, d, problem, error));
     const convtune_tensor *const tensors[] = {conv->x, conv->w, conv->y, conv->bias};
     CT_TRY(read_tensors(problem, tensors, conv->dtype, conv->alignment, error));
+    CT_TRY(ct_read_fusion(conv->fusion, problem, error));
 
     ct_problem other_layout = *problem;
     other_layout.layout = conv->layout == CONVTUNE_NHWC ? CONVTUNE_NCHW : CONVTUNE_NHWC;
@@ -231,6 +233,7 @@ convtune_status ct_validate_gemm(const convtune_gemm *gemm, ct_problem *problem,
     problem->y.size[CT_CHANNEL] = problem->w.size[CT_OUTER] = gemm->n;
     const convtune_tensor *const tensors[] = {gemm->a, gemm->b, gemm->c, gemm->bias};
     CT_TRY(read_tensors(problem, tensors, gemm->dtype, gemm->alignment, error));
+    CT_TRY(ct_read_fusion(gemm->fusion, problem, error));
 
     ct_problem flipped = *problem;
     flipped.transpose_a = !problem->transpose_a;

@@ -112,8 +112,40 @@ typedef enum convtune_activation {
     CONVTUNE_IDENTITY = 0,
     CONVTUNE_RELU,
     CONVTUNE_GELU, /* the exact form, with erf */
-    CONVTUNE_SILU
+    CONVTUNE_SILU,
+    CONVTUNE_RELU6,
+    CONVTUNE_LEAKY_RELU, /* its slope is an argument of the run */
+    CONVTUNE_HARDSWISH
 } convtune_activation;
+
+/* Which elements of a tensor share one value of a vector. A GEMM's channels are its columns, and
+ * its samples are the matrices of its batch. */
+typedef enum convtune_scope {
+    CONVTUNE_NO_SCOPE = 0,
+    CONVTUNE_PER_CHANNEL, /* [channels], as in a batch norm */
+    CONVTUNE_PER_SAMPLE   /* [samples][channels], as in an instance or group norm */
+} convtune_scope;
+
+/* The norms and activations around a product, done in the same call: see docs/fusion.md. Each part
+ * takes further operands in convtune_run_args.
+ *
+ * A prologue reads an input as activation(scale * (input - center) + shift + addend_scale *
+ * addend). Padding stays zero. The gate is the derivative of a prologue with no addend. */
+typedef struct convtune_fusion {
+    size_t size;
+    convtune_scope a_norm; /* without one, the prologue is only its activation */
+    convtune_activation a_activation;
+    convtune_scope b_norm; /* only a filter gradient has a prologue on b */
+    convtune_activation b_activation;
+    /* Multiplies out by the derivative of this prologue at `gate_input`. With a norm, it also gives
+     * the gradients of the scale and the shift. */
+    convtune_scope gate_norm;
+    convtune_activation gate_activation;
+    convtune_scope statistics; /* gives the mean and the biased variance of out as it is stored */
+    bool a_addend, b_addend;   /* each needs its norm */
+    bool residual;             /* is added like the bias, before the activation or the gate */
+    bool bias_gradient;        /* a filter gradient also sums each channel of b */
+} convtune_fusion;
 
 /* How one tensor differs from its problem's type and packed layout. */
 typedef struct convtune_tensor {
@@ -145,6 +177,7 @@ typedef struct convtune_conv {
     const convtune_tensor *x, *w, *y; /* these describe dx, dw and dy too */
     const convtune_tensor *bias;      /* k values, or c in dgrad; default: no bias */
     int64_t alignment; /* bytes to which you expect to align every tensor; default 16 */
+    const convtune_fusion *fusion;
 } convtune_conv;
 
 /* Row-major C[m,n] = activation(alpha * op(A)[m,k] op(B)[k,n] + beta * C + bias[n]) */
@@ -159,6 +192,7 @@ typedef struct convtune_gemm {
     const convtune_tensor *a, *b, *c;
     const convtune_tensor *bias;
     int64_t alignment;
+    const convtune_fusion *fusion;
 } convtune_gemm;
 
 /* One validated operation in one pass. It is immutable and belongs to no context. */
@@ -174,15 +208,24 @@ typedef struct convtune_tensor_info {
     int64_t origin; /* bytes from its lowest address to element 0, which is the pointer to pass */
 } convtune_tensor_info;
 
+/* One of the pointers that a run of a problem takes. */
+typedef struct convtune_operand {
+    const char *name; /* of its member in convtune_run_args */
+    size_t offset;    /* of that member */
+    bool is_written;
+    const convtune_tensor_info *tensor;
+} convtune_operand;
+
 typedef struct convtune_problem_info {
     const char *line; /* the canonical line, which parses back to this problem */
     convtune_pass pass;
     const char *pass_name;
     double flops;              /* two for each multiplication, padding included */
-    const convtune_conv *conv; /* one of these two is NULL; in the other, every field is filled */
+    const convtune_conv *conv; /* one of these two is NULL; the other spells out its defaults */
     const convtune_gemm *gemm;
     const convtune_tensor_info *a, *b, *out;
     const convtune_tensor_info *bias; /* NULL without one */
+    const convtune_operand *operands; /* all of them, up to one whose name is NULL */
 } convtune_problem_info;
 
 CONVTUNE_API convtune_status convtune_problem_from_conv(const convtune_conv *conv,
@@ -359,7 +402,7 @@ CONVTUNE_API convtune_status convtune_time(convtune_context *context, void *stre
 
 typedef struct convtune_plan convtune_plan;
 
-/* A call is CONVTUNE_INVALID if `out`, or the part of the workspace that it needs, shares a byte
+/* A call is CONVTUNE_INVALID if a result, or the part of the workspace that it needs, shares a byte
  * with another operand. Inputs may share memory, and strided views of one buffer may interleave. */
 typedef struct convtune_run_args {
     size_t size;
@@ -374,6 +417,18 @@ typedef struct convtune_run_args {
     int64_t workspace_bytes;
     void *stream;         /* a CUstream or cudaStream_t */
     const void *packed_b; /* as this plan's convtune_pack() left it; `b` is still required */
+
+    convtune_optional_real slope; /* of every leaky ReLU in the problem; default 0.01 */
+    /* For a convtune_fusion. The residual and the gate's input have the type and strides of `out`,
+     * and an addend has those of its input. All others are packed vectors of f32, or of f64 if any
+     * tensor is. */
+    const void *residual;
+    const void *a_center, *a_scale, *a_shift, *a_addend, *a_addend_scale;
+    const void *b_center, *b_scale, *b_shift, *b_addend, *b_addend_scale;
+    const void *gate_input, *gate_center, *gate_scale, *gate_shift;
+    void *scale_gradient, *shift_gradient;
+    void *mean, *variance;
+    void *bias_gradient;
 } convtune_run_args;
 
 typedef enum convtune_mode {

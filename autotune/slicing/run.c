@@ -142,6 +142,7 @@ convtune_status ct_sliced_run(const ct_sliced *sliced, const ct_call *call, ct_e
         if (sliced->add_part)
             CT_TRY(run_kernel(&run, sliced->add_part, add, false));
     }
-    const ct_call finish = {.a = total, .bias = call->bias, .out = call->out, .beta = call->beta};
+    const ct_call finish = {
+        .a = total, .bias = call->bias, .out = call->out, .beta = call->beta, .slope = call->slope};
     return sliced->finish ? run_kernel(&run, sliced->finish, finish, true) : CONVTUNE_OK;
 }

@@ -89,7 +89,8 @@ static standard standard_for(const ct_oracle *oracle, const ct_result *result)
 
 static double finish(const standard *by, const ct_sample *sample, double sum)
 {
-    return ct_activate(by->activation, by->alpha * sum + by->beta * sample->old_out + sample->bias);
+    return ct_activate(by->activation, CT_DEFAULT_SLOPE,
+                       by->alpha * sum + by->beta * sample->old_out + sample->bias);
 }
 
 /* Whether `got` is what the epilogue makes of a sum that is Inf or NaN. */

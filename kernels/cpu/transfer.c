@@ -53,7 +53,8 @@ static void move_run(const transfer_job *job, const struct ct_transfer_axis *ste
             value += call->beta * ct_load(problem->y.dtype, call->out, to);
         if (problem->has_bias)
             value += ct_load(problem->bias.dtype, call->bias, run.bias + i * step->bias);
-        ct_store(problem->y.dtype, call->out, to, ct_activate(problem->activation, value));
+        ct_store(problem->y.dtype, call->out, to,
+                 ct_activate(problem->activation, call->slope, value));
     }
 }
 

@@ -14,6 +14,17 @@ CT_DEVICE double gelu(double x) { return 0.5 * x * (1 + erf(x * 0.70710678118654
 CT_DEVICE float silu(float x) { return __fdividef(x, 1 + expf(-x)); }
 CT_DEVICE double silu(double x) { return x / (1 + exp(-x)); }
 
+/* ReLU6, leaky ReLU or hardswish. */
+template <class Real>
+CT_DEVICE Real piecewise(convtune_activation activation, Real slope, Real x)
+{
+    if (activation == CONVTUNE_LEAKY_RELU)
+        return x < 0 ? slope * x : x;
+    if (activation == CONVTUNE_RELU6)
+        return x < 0 ? 0 : x > 6 ? 6 : x;
+    return x >= 3 ? x : x * ((x < -3 ? 0 : x + 3) * Real(1.0 / 6));
+}
+
 /* The part that is CT_LIGHT_EPILOGUE. bias[i % period] belongs to sums[i]. */
 template <class Real, int count, int period>
 CT_DEVICE void apply_light_epilogue(const ct_cuda_epilogue &epilogue, Real (&sums)[count],
@@ -53,6 +64,11 @@ CT_DEVICE void apply_epilogue(const ct_cuda_epilogue &epilogue, Real (&sums)[cou
         CT_UNROLL
         for (Real &sum : sums)
             sum = silu(sum);
+    }
+    if (epilogue.formula.activation > CONVTUNE_SILU) {
+        CT_UNROLL
+        for (Real &sum : sums)
+            sum = piecewise(epilogue.formula.activation, Real(epilogue.formula.slope), sum);
     }
 }
 

@@ -6,9 +6,15 @@ static const struct use {
     unsigned feature;
     const char *fields;
     double alpha, beta;
-} uses[] = {{CT_WITH_ALPHA, "", 2, 0},        {CT_WITH_BETA, "", 1, 0.5},
-            {CT_WITH_BIAS, "bias=1", 1, 0},   {CT_WITH_RELU, "act=relu", 1, 0},
-            {CT_WITH_GELU, "act=gelu", 1, 0}, {CT_WITH_SILU, "act=silu", 1, 0}};
+} uses[] = {{CT_WITH_ALPHA, "", 2, 0},
+            {CT_WITH_BETA, "", 1, 0.5},
+            {CT_WITH_BIAS, "bias=1", 1, 0},
+            {CT_WITH_RELU, "act=relu", 1, 0},
+            {CT_WITH_GELU, "act=gelu", 1, 0},
+            {CT_WITH_SILU, "act=silu", 1, 0},
+            {CT_WITH_RELU6, "act=relu6", 1, 0},
+            {CT_WITH_LEAKY_RELU, "act=leaky_relu", 1, 0},
+            {CT_WITH_HARDSWISH, "act=hardswish", 1, 0}};
 
 /* Plans and runs. A run that succeeds must be right. */
 static convtune_status try_use(convtune_context *context, const struct use *use,

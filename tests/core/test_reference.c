@@ -70,10 +70,10 @@ static void worked_examples_match(void **state)
 static void activations_match_their_tables(void **state)
 {
     (void)state;
-    assert_true(ct_activate(CONVTUNE_RELU, -2) == 0 && ct_activate(CONVTUNE_RELU, 2) == 2);
-    assert_true(fabs(ct_activate(CONVTUNE_GELU, 1) - 0.8413447460685429) < 1e-15);
-    assert_true(fabs(ct_activate(CONVTUNE_SILU, 1) - 0.7310585786300049) < 1e-15);
-    assert_true(isnan(ct_activate(CONVTUNE_RELU, NAN)));
+    assert_true(ct_activate(CONVTUNE_RELU, 0, -2) == 0 && ct_activate(CONVTUNE_RELU, 0, 2) == 2);
+    assert_true(fabs(ct_activate(CONVTUNE_GELU, 0, 1) - 0.8413447460685429) < 1e-15);
+    assert_true(fabs(ct_activate(CONVTUNE_SILU, 0, 1) - 0.7310585786300049) < 1e-15);
+    assert_true(isnan(ct_activate(CONVTUNE_RELU, 0, NAN)));
 }
 
 /* On +-1 data the three inner products are whole numbers, and so are equal exactly. */

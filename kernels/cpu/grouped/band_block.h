@@ -87,7 +87,7 @@ typedef struct block {
 CT_INLINE void store_with_extras(form is, unsigned extras, void *to, ct_vec sum)
 {
     if (extras & RECTIFIES)
-        sum = ct_vec_activate(CONVTUNE_RELU, sum);
+        sum = ct_vec_relu(sum);
     if (CAN_BYPASS_CACHE && ct_is_real(is.dtype) && extras & BYPASSES_CACHE)
         store_past_cache(to, sum);
     else

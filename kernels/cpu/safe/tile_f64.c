@@ -53,7 +53,8 @@ static void store_rows(const tile_state *state, const place_list *rows, int firs
             if (problem->has_bias)
                 value += ct_load(problem->bias.dtype, call->bias,
                                  state->bias_base + column * columns->bias_stride);
-            ct_store(dtype, call->out, offset, ct_activate(problem->activation, value));
+            ct_store(dtype, call->out, offset,
+                     ct_activate(problem->activation, call->slope, value));
         }
     }
 }

@@ -204,7 +204,7 @@ static void check_special_values(convtune_context *context, convtune_activation 
         double out[COUNT], rounded[1]; /* room for any type */
         test_run_on(context, names.at[c], line, &(float){1}, values, out);
         for (int i = 0; i < COUNT; i++) {
-            ct_store(type, rounded, 0, ct_activate(activation, values[i]));
+            ct_store(type, rounded, 0, ct_activate(activation, CT_DEFAULT_SLOPE, values[i]));
             const double want = ct_load(type, rounded, 0), got = ct_load(type, out, i);
             const double slack = activation > CONVTUNE_RELU && isfinite(want)
                                      ? (type == CONVTUNE_F32 ? 1e-6 : 1e-2) * fabsf(values[i])
@@ -218,7 +218,7 @@ static void check_special_values(convtune_context *context, convtune_activation 
 static void special_values_pass_through_the_epilogue(void **state)
 {
     for (convtune_dtype type = CONVTUNE_F32; type <= CONVTUNE_BF16; type++)
-        for (int activation = CONVTUNE_IDENTITY; activation <= CONVTUNE_SILU; activation++)
+        for (int activation = CONVTUNE_IDENTITY; activation < CT_ACTIVATIONS; activation++)
             check_special_values(*state, activation, type);
 }
 
