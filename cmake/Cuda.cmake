@@ -1,13 +1,16 @@
 # Finds nvcc, and compiles .cu files to fat binaries that are embedded in the library.
 # Sets the cache variable CONVTUNE_HAS_CUDA. Nothing of the toolkit is linked.
 set(CONVTUNE_HAS_CUDA OFF CACHE INTERNAL "")
+# Why CUDA was left out though it was wanted. The Python package tells its user.
+set(CONVTUNE_CUDA_LEFT_OUT "" CACHE INTERNAL "")
 if(NOT CONVTUNE_CUDA)
   return()
 endif()
 find_program(CONVTUNE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
              PATH_SUFFIXES bin)
 if(NOT CONVTUNE_NVCC)
-  message(STATUS "CUDA: left out, as nvcc was not found (set CONVTUNE_NVCC)")
+  set(CONVTUNE_CUDA_LEFT_OUT "nvcc was not found" CACHE INTERNAL "")
+  message(STATUS "CUDA: left out, as ${CONVTUNE_CUDA_LEFT_OUT} (set CONVTUNE_NVCC)")
   return()
 endif()
 
@@ -15,7 +18,8 @@ execute_process(COMMAND ${CONVTUNE_NVCC} --version OUTPUT_VARIABLE banner)
 string(REGEX MATCH "release ([0-9]+\\.[0-9]+)" banner "${banner}")
 set(CONVTUNE_CUDA_VERSION "${CMAKE_MATCH_1}" CACHE INTERNAL "")
 if(CONVTUNE_CUDA_VERSION VERSION_LESS 12.0)
-  message(STATUS "CUDA: left out, as ${CONVTUNE_NVCC} is older than CUDA 12")
+  set(CONVTUNE_CUDA_LEFT_OUT "${CONVTUNE_NVCC} was older than CUDA 12" CACHE INTERNAL "")
+  message(STATUS "CUDA: left out, as ${CONVTUNE_CUDA_LEFT_OUT}")
   return()
 endif()
 
@@ -24,6 +28,8 @@ if(NOT CONVTUNE_WORKING_NVCC STREQUAL CONVTUNE_NVCC)
   execute_process(COMMAND ${CONVTUNE_NVCC} -E -x cu /dev/null OUTPUT_QUIET ERROR_VARIABLE complaint
                   RESULT_VARIABLE failed)
   if(failed)
+    string(REGEX MATCH "[^\n]*" first_line "${complaint}")
+    set(CONVTUNE_CUDA_LEFT_OUT "${CONVTUNE_NVCC} failed (${first_line})" CACHE INTERNAL "")
     message(WARNING "CUDA is left out, as ${CONVTUNE_NVCC} does not work. NVCC_CCBIN in the "
                     "environment gives it another host compiler. It said:\n${complaint}")
     return()

@@ -1,4 +1,5 @@
-# The wheel's compiled files: the extension, the library and the command.
+# The wheel's compiled files: the extension, the library and the command. They make the package's
+# folder an installation prefix, with bin, include and lib.
 #
 # Configured on its own, with CONVTUNE_PREBUILT naming a finished build, this folder takes the
 # library and the command from there.
@@ -22,7 +23,37 @@ endif()
 
 # A wheel holds no links, so the library goes in under the name that the loader asks for.
 install(PROGRAMS ${library_file} DESTINATION convtune/lib RENAME ${soname})
+# In place of the link that -lconvtune follows, a linker script names that file.
+file(CONFIGURE OUTPUT libconvtune.so CONTENT "INPUT(${soname})\n")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libconvtune.so DESTINATION convtune/lib)
 install(FILES ${root}/include/convtune.h DESTINATION convtune/include)
+
+include(CMakePackageConfigHelpers)
+configure_file(convtune-config.cmake.in convtune-config.cmake @ONLY)
+write_basic_package_version_file(convtune-config-version.cmake VERSION ${SKBUILD_PROJECT_VERSION}
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/convtune-config.cmake
+              ${CMAKE_CURRENT_BINARY_DIR}/convtune-config-version.cmake
+        DESTINATION convtune/lib/cmake/convtune)
+
+# The runtime keeps the name that PyTorch's has, so the loader gives both libraries whichever copy
+# it met first. It has a folder of its own, which a C program's run path does not name.
+set(CONVTUNE_BUNDLE_OPENMP_FROM "" CACHE PATH "A conda prefix whose libgomp goes into the wheel")
+if(CONVTUNE_BUNDLE_OPENMP_FROM)
+  file(REAL_PATH ${CONVTUNE_BUNDLE_OPENMP_FROM}/lib/libgomp.so openmp)
+  install(PROGRAMS ${openmp} DESTINATION convtune/lib/openmp RENAME libgomp.so.1)
+  install(FILES ${CONVTUNE_BUNDLE_OPENMP_FROM}/share/licenses/gcc-libs/RUNTIME.LIBRARY.EXCEPTION
+          DESTINATION convtune/lib/openmp)
+  set_target_properties(convtune PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                        INSTALL_RPATH "$ORIGIN/openmp")
+  target_link_options(convtune_cli PRIVATE LINKER:-rpath-link,${CONVTUNE_BUNDLE_OPENMP_FROM}/lib)
+endif()
+
+# pip hides a build's output, so convtune/_install.py reads this to the user.
+if(CONVTUNE_CUDA_LEFT_OUT)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cuda-left-out.txt "${CONVTUNE_CUDA_LEFT_OUT}\n")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cuda-left-out.txt DESTINATION convtune)
+endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)

@@ -8,9 +8,9 @@ python_version=3.12
 find_python() {
     local prefix=$tools_dir/python-$python_version
     PYENV_VERSION=$python_version uv python find --system "$python_version" 2>/dev/null && return
-    if command -v micromamba >/dev/null; then
-        [[ -x $prefix/bin/python3 ]] || quietly micromamba create --yes --prefix "$prefix" \
-            --override-channels --channel conda-forge "python=$python_version" || return
+    if find_conda >/dev/null; then
+        [[ -x $prefix/bin/python3 ]] ||
+            create_conda_environment "$prefix" "python=$python_version" || return
         echo "$prefix/bin/python3"
     else
         echo "$python_version"

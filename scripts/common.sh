@@ -60,6 +60,18 @@ python_tools() {
     PATH=$environment/bin:$PATH
 }
 
+find_conda() { type -P micromamba || type -P mamba || type -P conda; }
+
+# create_conda_environment FOLDER PACKAGE...: from conda-forge alone.
+create_conda_environment() {
+    local conda
+    if ! conda=$(find_conda); then
+        echo "Installing from conda-forge needs micromamba, mamba or conda on PATH." >&2
+        return 1
+    fi
+    quietly "$conda" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
 # The CUDA kernels take minutes to compile, so they wait for a driver or an argument that needs them.
 wants_cuda() {
     [[ $* == *cuda* || -e /dev/nvidiactl || -e /dev/dxg || ${LD_LIBRARY_PATH:-} == *emulator* ]]

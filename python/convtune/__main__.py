@@ -3,17 +3,12 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
-import convtune
+from ._install import prefix_or_exit
 
 
 def main() -> None:
-    # An editable install keeps the compiled files in a second folder.
-    commands = (Path(folder, "bin", "convtune") for folder in convtune.__path__)
-    command = next((each for each in commands if each.exists()), None)
-    if command is None:
-        sys.exit("convtune: this copy of the package was not built; install it with pip")
+    command = prefix_or_exit() / "bin/convtune"
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -1,8 +1,9 @@
 """convtune for PyTorch: `enable` for an unchanged model, and the functional forms."""
 
 # First, so that the library finds PyTorch's OpenMP runtime already loaded and shares it.
-import torch as _torch  # noqa: F401
+import torch as _torch
 
+from .. import _install
 from ._functional import (
     conv1d,
     conv2d,
@@ -28,3 +29,6 @@ __all__ = [
     "linear",
     "list_problems",
 ]
+
+if _torch.version.cuda:
+    _install.warn_if_cuda_was_left_out()
