@@ -6,7 +6,8 @@ target_include_directories(convtune_cli_common PUBLIC ${PROJECT_SOURCE_DIR}
                                                       ${PROJECT_SOURCE_DIR}/include)
 
 add_library(convtune_cli_importers STATIC import/benchdnn.c import/benchdnn_shape.c import/hlo.c
-            import/import.c import/logged_conv.c import/miopen.c import/xla.c)
+            import/import.c import/logged_conv.c import/miopen.c import/onednn_verbose.c
+            import/pytorch_dump.c import/xla.c)
 target_link_libraries(convtune_cli_importers PUBLIC convtune_cli_common)
 
 # Objects, so that the tests can link the same command to a library with planted faults.

@@ -15,12 +15,13 @@ typedef struct counted {
     char *key;
     const char *file; /* where it first appears */
     int64_t line_number, count;
+    int64_t mentions; /* of that count, those that were no further run */
 } counted;
 
 typedef struct findings {
     const char *file;
-    void *problem_set, *instruction_set; /* search trees of `counted` */
-    counted **problems;                  /* in order of appearance */
+    void *problem_set, *instruction_set, *cause_set; /* search trees of `counted` */
+    counted **problems;                              /* in order of appearance */
     int64_t problem_count, refusal_count;
 } findings;
 
@@ -51,13 +52,15 @@ static counted *tally(void **set, char *key)
     return *slot;
 }
 
-static void on_found(void *user, int64_t line_number, const char *problem, const char *name)
+static void on_found(void *user, int64_t line_number, const char *problem, const char *name,
+                     bool is_mention)
 {
     findings *self = user;
     /* An error message repeats its instruction, which the model still runs once. */
     if (*name && tally(&self->instruction_set, ct_new_string("%s %s", name, problem))->count > 1)
         return;
     counted *seen = tally(&self->problem_set, ct_new_string("%s", problem));
+    seen->mentions += is_mention;
     if (seen->count > 1)
         return;
     seen->file = self->file;
@@ -70,7 +73,12 @@ static void on_refused(void *user, int64_t line_number, const char *cause)
 {
     findings *self = user;
     self->refusal_count++;
-    ct_say_plainly("%s:%" PRId64 ": %s", self->file, line_number, cause);
+    /* A job's log has the same trouble in every step. */
+    enum { MOST_REPEATS = 5 };
+    const int64_t repeats = tally(&self->cause_set, ct_new_string("%s", cause))->count;
+    if (repeats <= MOST_REPEATS)
+        ct_say_plainly("%s:%" PRId64 ": %s%s", self->file, line_number, cause,
+                       repeats == MOST_REPEATS ? " (further cases of this are not named)" : "");
 }
 
 static bool import_file(findings *self, const char *path)
@@ -89,15 +97,16 @@ static bool import_file(findings *self, const char *path)
 
 static void print_problem(const counted *problem, bool json)
 {
+    const int64_t runs = problem->count - problem->mentions, count = runs > 0 ? runs : 1;
     if (json) {
         ct_json_begin();
         ct_json_string("problem", problem->key);
-        ct_json_int("count", problem->count);
+        ct_json_int("count", count);
         ct_json_string("file", problem->file);
         ct_json_int("line", problem->line_number);
         ct_json_end();
-    } else if (problem->count > 1) {
-        printf("%s count=%" PRId64 "\n", problem->key, problem->count);
+    } else if (count > 1) {
+        printf("%s count=%" PRId64 "\n", problem->key, count);
     } else {
         puts(problem->key);
     }
@@ -116,10 +125,11 @@ int ct_command_import(const ct_invocation *invocation)
     for (int64_t i = 0; readable && i < self.problem_count; i++)
         print_problem(self.problems[i], invocation->options.json);
     if (readable && !self.problem_count && !self.refusal_count)
-        ct_say("no convolution found: expected XLA errors, HLO text, benchdnn or MIOpenDriver "
-               "lines");
+        ct_say("no convolution found: expected XLA errors, HLO text, PyTorch's cuDNN errors, "
+               "oneDNN's verbose log, or benchdnn or MIOpenDriver lines");
     tdestroy(self.problem_set, free_counted);
     tdestroy(self.instruction_set, free_counted);
+    tdestroy(self.cause_set, free_counted);
     free(self.problems);
     return readable && self.problem_count ? CT_EXIT_DONE : CT_EXIT_USAGE;
 }

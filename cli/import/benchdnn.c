@@ -85,17 +85,20 @@ static bool read_tag(const ct_log_place *place, const char *value, int role, ct_
     return true;
 }
 
+const char *ct_onednn_activation(const char *post_op)
+{
+    ct_skip(&post_op, "eltwise_");
+    return is_one_of(post_op, " relu relu:0 relu:0:0 relu:0:0:1 ") ? "relu"
+           : is_one_of(post_op, " gelu_erf ")                      ? "gelu"
+           : is_one_of(post_op, " swish:1 swish:1.0 ")             ? "silu"
+                                                                   : NULL;
+}
+
 static bool read_attributes(const ct_log_place *place, const choice *chosen, ct_logged_conv *seen)
 {
     const char *post_op = chosen->values[POST_OPS], *math = chosen->values[FPMATH];
     const char *bias = chosen->values[BIAS_DT];
-    if (is_one_of(post_op, " relu eltwise_relu "))
-        seen->activation = "relu";
-    else if (is_one_of(post_op, " gelu_erf eltwise_gelu_erf "))
-        seen->activation = "gelu";
-    else if (is_one_of(post_op, " swish:1 swish:1.0 eltwise_swish:1 "))
-        seen->activation = "silu";
-    else if (*post_op)
+    if (*post_op && !(seen->activation = ct_onednn_activation(post_op)))
         return ct_refuse(place, "--attr-post-ops=%s cannot be represented", post_op);
     if (strcmp(math, "tf32") == 0)
         seen->math = "tf32";

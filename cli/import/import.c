@@ -4,14 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct log_line {
-    const char *text;
-    int64_t number;
-} log_line;
-
 typedef struct log_lines {
     char *storage;
-    log_line *at;
+    ct_log_line *at;
     size_t count;
 } log_lines;
 
@@ -42,10 +37,10 @@ static log_lines split(const char *text, size_t length)
     /* Lines are numbered by their line feeds, as grep does, unless there are none. */
     const char counted = memchr(text, '\n', length) ? '\n' : '\r';
     log_lines lines = {.storage = ct_resize(NULL, length + 1, 1),
-                       .at = ct_resize(NULL, breaks + 1, sizeof(log_line))};
+                       .at = ct_resize(NULL, breaks + 1, sizeof(ct_log_line))};
     char *out = lines.storage;
     int64_t number = 1;
-    lines.at[lines.count++] = (log_line){out, number};
+    lines.at[lines.count++] = (ct_log_line){out, number};
     for (size_t i = 0; i < length; i++) {
         const size_t colour = colour_code_length(text + i, length - i);
         const bool is_end = ends_line(text + i, length - i);
@@ -56,7 +51,7 @@ static log_lines split(const char *text, size_t length)
             out[-1] = ' ';
         } else if (is_end) {
             *out++ = '\0';
-            lines.at[lines.count++] = (log_line){out, number};
+            lines.at[lines.count++] = (ct_log_line){out, number};
         } else if (text[i] == '\xc2' && i + 1 < length && text[i + 1] == '\xa0') {
             *out++ = ' ';
             i++;
@@ -68,23 +63,12 @@ static log_lines split(const char *text, size_t length)
     return lines;
 }
 
-/* Formats that hold convolutions and that no reader knows. Each is named once. */
-static void name_other_formats(ct_log_place place, const char *line, unsigned *named)
+/* True if the line holds a convolution in StableHLO, which no reader knows. */
+static bool refuse_stablehlo(ct_log_place place, const char *line)
 {
-    static const struct {
-        const char *tool, *mark, *second_mark, *advice;
-    } formats[] = {
-        {"StableHLO", "hlo.convolution", "tensor<", "dump HLO text instead"},
-        {"oneDNN verbose", "_verbose,", "convolution,", "convert it to benchdnn lines first"},
-    };
-    for (int i = 0; i < CT_LENGTH(formats); i++) {
-        if (*named & 1U << i || !strstr(line, formats[i].mark) ||
-            !strstr(line, formats[i].second_mark))
-            continue;
-        *named |= 1U << i;
-        place.tool = formats[i].tool;
-        ct_refuse(&place, "this format is not read, here or below; %s", formats[i].advice);
-    }
+    place.tool = "StableHLO";
+    return strstr(line, "hlo.convolution") && strstr(line, "tensor<") &&
+           !ct_refuse(&place, "this format is not read, here or below; dump HLO text instead");
 }
 
 void ct_import_text(const char *text, size_t length, const ct_import_sink *sink)
@@ -92,7 +76,7 @@ void ct_import_text(const char *text, size_t length, const ct_import_sink *sink)
     const log_lines lines = split(text, length);
     ct_hlo_scope scope = {0};
     ct_benchdnn_state batch = {0};
-    unsigned named = 0;
+    bool met_stablehlo = false;
     for (size_t i = 0, scope_end = 0; i < lines.count; i++) {
         /* An operand is its latest definition above, or failing that its first below. */
         if (i == scope_end) {
@@ -107,7 +91,9 @@ void ct_import_text(const char *text, size_t length, const ct_import_sink *sink)
         ct_hlo_define(&scope, line, true);
         ct_read_benchdnn(place, &batch, line);
         ct_read_miopen(place, line);
-        name_other_formats(place, line, &named);
+        ct_read_onednn_verbose(place, line);
+        ct_read_pytorch_dump(place, &lines.at[i], lines.count - i);
+        met_stablehlo = met_stablehlo || refuse_stablehlo(place, line);
     }
     ct_hlo_forget(&scope);
     free(lines.at);

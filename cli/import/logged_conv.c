@@ -47,7 +47,7 @@ bool ct_scan_number(const char **at, int64_t *number)
         return false;
     int64_t value = 0;
     for (; isdigit((unsigned char)*digit); digit++)
-        if ((value = value * 10 + (*digit - '0')) > 1000000000)
+        if ((value = value * 10 + (*digit - '0')) > CT_LARGEST_NUMBER)
             return false;
     *number = negative ? -value : value;
     *at = digit;
@@ -105,7 +105,8 @@ static void get_strides(const ct_seen_tensor *tensor, const int64_t *sizes, int 
 {
     uint64_t stride = 1;
     for (int i = rank + 1; i >= 0; i--) {
-        strides[tensor->order[i]] = (int64_t)stride;
+        const bool is_mirrored = tensor->mirrored & 1U << tensor->order[i];
+        strides[tensor->order[i]] = (int64_t)(is_mirrored ? -stride : stride);
         stride *= (uint64_t)sizes[tensor->order[i]];
     }
 }
@@ -117,7 +118,7 @@ static bool has_layout(const ct_logged_conv *seen, int role, convtune_layout lay
         return true;
     int64_t sizes[CT_MAX_DIMENSIONS] = {0}, strides[CT_MAX_DIMENSIONS] = {0},
             packed[CT_MAX_DIMENSIONS] = {0};
-    ct_seen_tensor model;
+    ct_seen_tensor model = {0};
     ct_set_layout(&model, seen->rank, layout);
     get_sizes(seen, role, sizes);
     get_strides(&seen->tensors[role], sizes, seen->rank, strides);
@@ -230,7 +231,8 @@ static line_text make_line(const ct_logged_conv *seen, unsigned passes, bool fus
     return line;
 }
 
-static bool report_line(const ct_log_place *place, const line_text *line, const char *name)
+static bool report_line(const ct_log_place *place, const line_text *line,
+                        const ct_logged_conv *seen)
 {
     convtune_workload *workload = NULL;
     convtune_status status = convtune_workload_create(NULL, &workload);
@@ -243,7 +245,8 @@ static bool report_line(const ct_log_place *place, const line_text *line, const 
         ct_skip(&cause, ":1: ");
         return ct_refuse(place, "%s, in: %s", cause, line->text);
     }
-    place->sink->found(place->sink->user, place->line_number, line->text, name);
+    place->sink->found(place->sink->user, place->line_number, line->text, seen->name,
+                       seen->is_mention);
     return true;
 }
 
@@ -269,8 +272,8 @@ void ct_report_conv(const ct_log_place *place, const ct_logged_conv *seen)
     const unsigned passes = seen->passes ? seen->passes : 7;
     const unsigned fused = seen->bias || seen->activation ? passes & 1U << seen->fused_pass : 0;
     line_text line = make_line(seen, fused ? fused : seen->passes, fused);
-    if (report_line(place, &line, seen->name) && fused && passes != fused) {
+    if (report_line(place, &line, seen) && fused && passes != fused) {
         line = make_line(seen, passes & ~fused, false);
-        report_line(place, &line, seen->name);
+        report_line(place, &line, seen);
     }
 }

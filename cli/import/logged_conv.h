@@ -5,6 +5,8 @@
 #include "cli/output.h"
 
 enum { CT_MAX_DIMENSIONS = CONVTUNE_MAX_RANK + 2 };
+/* Sums of a few products of such numbers cannot overflow. */
+enum { CT_LARGEST_NUMBER = 1000000000 };
 enum { CT_SEEN_X, CT_SEEN_W, CT_SEEN_Y, CT_SEEN_TENSORS };
 
 /* Where in the log a reader is. */
@@ -19,6 +21,7 @@ typedef struct ct_seen_tensor {
     bool ordered;      /* likewise false */
     /* Logical dimensions (n, c, spatial; or k, c, spatial), outermost in memory first. */
     int order[CT_MAX_DIMENSIONS];
+    unsigned mirrored; /* bit i if logical dimension i is read backwards */
 } ct_seen_tensor;
 
 typedef struct ct_seen_axis {
@@ -36,6 +39,7 @@ typedef struct ct_logged_conv {
     const char *bias_dtype, *activation, *math;
     convtune_pass fused_pass;
     char name[128];
+    bool is_mention; /* see ct_import_sink */
 } ct_logged_conv;
 
 /* Tells the sink, and returns false. */
@@ -44,8 +48,7 @@ CT_FORMAT(2) bool ct_refuse(const ct_log_place *place, const char *format, ...);
 /* Hands the sink its problem lines, or refuses it if the library does. */
 void ct_report_conv(const ct_log_place *place, const ct_logged_conv *seen);
 
-/* A decimal within a billion either way, so that sums of a few products cannot overflow. Advances
- * `*at` past it. */
+/* A decimal within CT_LARGEST_NUMBER either way. Advances `*at` past it. */
 bool ct_scan_number(const char **at, int64_t *number);
 
 /* Advances `*at` past `prefix`, if it starts with that. */

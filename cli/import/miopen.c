@@ -1,4 +1,5 @@
-/* Reads MIOpenDriver command lines, as MIOPEN_ENABLE_LOGGING_CMD=1 prints them. */
+/* Reads MIOpenDriver command lines, as MIOPEN_ENABLE_LOGGING_CMD=1 prints them, with or without
+ * the program's name. */
 #include "cli/import/readers.h"
 
 #include <stdio.h>
@@ -195,27 +196,48 @@ static bool read_call(const driver_call *call, const char *dtype)
     return true;
 }
 
+static bool ends_with(const char *start, const char *end, const char *suffix)
+{
+    const size_t length = strlen(suffix);
+    return (size_t)(end - start) >= length && memcmp(end - length, suffix, length) == 0;
+}
+
+/* Whether `word`, which starts with "conv", starts a command. Prose may name the driver too, but no
+ * flag follows there. Without the program's name, it takes the driver's -H to tell. */
+static bool starts_command(const char *line, const char *word)
+{
+    const char *flags_start = word + strcspn(word, " "), *before = word;
+    if (flags_start[strspn(flags_start, " ")] != '-')
+        return false;
+    while (before > line && before[-1] == ' ')
+        before--;
+    if (ends_with(line, before, "MIOpenDriver") || ends_with(line, before, "MIOpenDriver.exe"))
+        return true;
+    const bool starts_word = word == line || strchr(" \"'`(:=|", word[-1]);
+    const bool is_mode = ends_with(line, before, " -m") || ends_with(line, before, " --mode");
+    const char *suffix = word + strlen("conv");
+    const bool names_type = suffix == flags_start || ct_skip(&suffix, "fp") ||
+                            ct_skip(&suffix, "bfp") || ct_skip(&suffix, "int");
+    return starts_word && !is_mode && names_type &&
+           (strstr(flags_start, " -H ") || strstr(flags_start, " --in_h "));
+}
+
 void ct_read_miopen(ct_log_place place, const char *line)
 {
     static const char *const types[][2] = {
         {" ", "f32"}, {"fp16 ", "f16"}, {"bfp16 ", "bf16"}, {"fp64 ", "f64"}};
     place.tool = "MIOpenDriver";
-    for (const char *at = strstr(line, place.tool); at; at = strstr(at, place.tool)) {
-        at += strlen(place.tool);
-        ct_skip(&at, ".exe");
-        at += strspn(at, " ");
-        if (!ct_skip(&at, "conv"))
-            continue;
-        /* Prose may name the driver too, but no flag follows there. */
-        const char *rest = at + strcspn(at, " ");
-        if (rest[strspn(rest, " ")] != '-')
+    for (const char *at = strstr(line, "conv"); at; at = strstr(at, "conv")) {
+        const bool is_command = starts_command(line, at);
+        at += strlen("conv");
+        if (!is_command)
             continue;
         int type = 0;
         while (type < CT_LENGTH(types) && !ct_skip(&at, types[type][0]))
             type++;
         driver_call call = {.place = &place};
         if (type == CT_LENGTH(types))
-            ct_refuse(&place, "the type of conv%.*s is not supported", (int)(rest - at), at);
+            ct_refuse(&place, "the type of conv%.*s is not supported", (int)strcspn(at, " "), at);
         else if (read_flags(&call, at))
             read_call(&call, ct_known_dtype(types[type][1], strlen(types[type][1])));
     }

@@ -25,4 +25,17 @@ typedef struct ct_benchdnn_state {
 
 void ct_read_benchdnn(ct_log_place place, ct_benchdnn_state *batch, const char *line);
 
+/* The library's name for a post-op of oneDNN's, or NULL. */
+const char *ct_onednn_activation(const char *post_op);
+
 void ct_read_miopen(ct_log_place place, const char *line);
+
+void ct_read_onednn_verbose(ct_log_place place, const char *line);
+
+typedef struct ct_log_line {
+    const char *text;
+    int64_t number;
+} ct_log_line;
+
+/* Reads the dumps that start in the first of these lines. */
+void ct_read_pytorch_dump(ct_log_place place, const ct_log_line *lines, size_t count);

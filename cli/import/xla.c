@@ -187,15 +187,23 @@ static bool mirrored(const instruction *self, int axis)
 }
 
 /* A convolution of a dilated input with a mirrored filter is exactly a data gradient. */
+static bool is_data_gradient(const instruction *self)
+{
+    bool exact = self->plain && self->seen.groups == 1;
+    for (int d = 0; d < self->seen.rank; d++) {
+        const ct_seen_axis *axis = &self->seen.axes[d];
+        exact &= axis->stride == 1 && (axis->filter == 1 || mirrored(self, d));
+    }
+    return exact;
+}
+
 static bool read_as_data_gradient(instruction *self)
 {
     ct_logged_conv *seen = &self->seen;
-    bool exact = self->plain && seen->groups == 1;
     for (int d = 0; d < seen->rank; d++) {
         const ct_seen_axis was = seen->axes[d];
         const int64_t reach = ct_axis_window(&was) - 1, stride = self->window[LHS_DILATE][d];
-        exact &= was.stride == 1 && (was.filter == 1 || mirrored(self, d));
-        if (exact && was.out != (was.in - 1) * stride + 1 + was.pad_low + was.pad_high - reach)
+        if (was.out != (was.in - 1) * stride + 1 + was.pad_low + was.pad_high - reach)
             return ct_refuse(self->place, "the output's size is not what the window gives");
         seen->axes[d] = (ct_seen_axis){was.out,
                                        was.in,
@@ -205,9 +213,6 @@ static bool read_as_data_gradient(instruction *self)
                                        reach - was.pad_low,
                                        reach - was.pad_high};
     }
-    if (!exact)
-        return ct_refuse(self->place, "lhs_dilate and rhs_reversal cannot be represented, except "
-                                      "as an ungrouped data gradient with its filter mirrored");
     ct_untranspose(seen);
     int *order = seen->tensors[CT_SEEN_W].order;
     for (int i = 0; i < seen->rank + 2; i++)
@@ -217,10 +222,17 @@ static bool read_as_data_gradient(instruction *self)
 
 static bool resolve_transposition(instruction *self)
 {
-    for (int d = 0; d < self->seen.rank; d++)
-        if (self->window[LHS_DILATE][d] != 1 || self->window[RHS_REVERSAL][d])
-            return read_as_data_gradient(self);
-    return true;
+    bool dilates = false;
+    unsigned reversed = 0;
+    for (int d = 0; d < self->seen.rank; d++) {
+        dilates |= self->window[LHS_DILATE][d] != 1;
+        reversed |= self->window[RHS_REVERSAL][d] ? 1U << (d + 2) : 0;
+    }
+    if ((dilates || reversed) && is_data_gradient(self))
+        return read_as_data_gradient(self);
+    self->seen.tensors[CT_SEEN_W].mirrored = reversed;
+    return !dilates || ct_refuse(self->place, "lhs_dilate cannot be represented, except as an "
+                                              "ungrouped data gradient with its filter mirrored");
 }
 
 /* It is a name in the backend's JSON, or in old releases a number. */
@@ -263,13 +275,36 @@ static void read_instruction(instruction *self, const char *text, const char *op
         ct_report_conv(self->place, &self->seen);
 }
 
-/* The next " = " that a shape or a tuple follows, as in every instruction. */
-static const char *find_assignment(const char *at)
+static bool is_assigned(const char *line, const char *at)
 {
-    for (at = strstr(at, " = "); at; at = strstr(at + 1, " = ")) {
-        const char *type = at + 3 + (at[3] == '(');
+    return at - line >= 3 && memcmp(at - 3, " = ", 3) == 0;
+}
+
+/* What follows a result's shape or tuple; NULL if nothing does. */
+static const char *find_opcode(const char *result)
+{
+    const char *end = result[0] == '(' ? strstr(result, ") ") : result;
+    return end ? strchr(end, ' ') : NULL;
+}
+
+/* The next instruction's result. The tuner prints its custom calls without "name = ". */
+static const char *find_result(const char *line, const char *at)
+{
+    for (; *at; at++) {
+        const bool has_name = is_assigned(line, at);
+        if (!has_name && *at != '(')
+            continue;
+        const char *type = at + (*at == '(');
         const size_t length = strspn(type, "abcdefghijklmnopqrstuvwxyz0123456789");
-        if (length > 0 && type[length] == '[')
+        if (length == 0 || type[length] != '[')
+            continue;
+        if (has_name)
+            return at;
+        /* Operands are in brackets too, but a comma follows theirs. */
+        int depth = 1;
+        for (; *type && depth > 0; type++)
+            depth += (*type == '(') - (*type == ')');
+        if (ct_skip(&type, " custom-call("))
             return at;
     }
     return NULL;
@@ -279,20 +314,22 @@ static const char *find_assignment(const char *at)
 void ct_read_xla(ct_log_place place, const ct_hlo_scope *scope, const char *line)
 {
     place.tool = "XLA";
-    const char *equals = find_assignment(line);
-    if (!equals && strstr(line, "__cudnn$conv") && strstr(line, "dim_labels="))
+    const char *result = find_result(line, line);
+    if (!result && strstr(line, "__cudnn$conv") && strstr(line, "dim_labels="))
         ct_refuse(&place, "the start of the instruction is missing; was the line wrapped or cut?");
-    for (const char *next = NULL; equals; equals = next) {
-        next = find_assignment(equals + 3);
-        const size_t length = next ? (size_t)(next - equals) - 3 : strlen(equals + 3);
-        char *text = memcpy(ct_resize(NULL, length + 1, 1), equals + 3, length);
+    for (const char *next = NULL; result; result = next) {
+        next = find_result(line, result + 1);
+        const size_t length = next ? (size_t)(next - result) : strlen(result);
+        char *text = memcpy(ct_resize(NULL, length + 1, 1), result, length);
         text[length] = '\0';
-        const char *opcode = text[0] == '(' ? strstr(text, ") ") : text;
-        opcode = opcode ? strchr(opcode, ' ') : NULL;
+        const char *opcode = find_opcode(text);
         instruction self = {.place = &place, .scope = scope};
         self.plain = opcode && ct_skip(&opcode, " convolution(");
         if (self.plain || (opcode && ct_skip(&opcode, " custom-call("))) {
-            const ct_hlo_name name = ct_hlo_name_before(line, equals);
+            /* The tuner repeats an instruction for each algorithm that it tries. */
+            self.seen.is_mention = !is_assigned(line, result);
+            const ct_hlo_name name =
+                self.seen.is_mention ? (ct_hlo_name){"", 0} : ct_hlo_name_before(line, result - 3);
             snprintf(self.seen.name, sizeof self.seen.name, "%.*s", name.length, name.text);
             read_instruction(&self, text, opcode);
         }

@@ -9,9 +9,10 @@
 
 int64_t fuzz_found, fuzz_refused;
 
-static void on_found(void *user, int64_t line_number, const char *problem, const char *name)
+static void on_found(void *user, int64_t line_number, const char *problem, const char *name,
+                     bool is_mention)
 {
-    (void)user;
+    (void)user, (void)is_mention;
     convtune_workload *workload = NULL;
     if (line_number < 1 || !name || convtune_workload_create(NULL, &workload) != CONVTUNE_OK ||
         convtune_workload_add_text(workload, "found", problem, strlen(problem)) != CONVTUNE_OK ||

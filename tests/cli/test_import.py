@@ -34,6 +34,17 @@ class Import(CommandTest):
     def test_miopen(self) -> None:
         self.check_cases("miopen.txt")
 
+    def test_onednn_verbose(self) -> None:
+        self.check_cases("onednn_verbose.txt")
+
+    def test_pytorch_dump(self) -> None:
+        self.check_cases("pytorch_dump.txt")
+
+    def test_a_complaint_in_every_step_is_not_repeated_without_end(self) -> None:
+        _, errors = self.call("import", "-", text=f"g3{DESCRIPTOR}\n" * 50, status=2)
+        self.assertEqual(len(errors.splitlines()), 5)
+        self.assertIn("further cases", errors.splitlines()[-1])
+
     def test_an_untidy_paste_keeps_its_line_numbers(self) -> None:
         log = "\ufeff--dt=f16\r\none \\\r\ntwo\0\r\n"
         log += f"\033[1;31m{DESCRIPTOR}\033[0m\u00a0x\r\ng3{DESCRIPTOR}"

@@ -56,6 +56,8 @@ int main(void)
         cmocka_unit_test_prestate(survives_damage, "xla.txt"),
         cmocka_unit_test_prestate(survives_damage, "benchdnn.txt"),
         cmocka_unit_test_prestate(survives_damage, "miopen.txt"),
+        cmocka_unit_test_prestate(survives_damage, "onednn_verbose.txt"),
+        cmocka_unit_test_prestate(survives_damage, "pytorch_dump.txt"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
