@@ -138,7 +138,6 @@ void convtune_context_destroy(convtune_context *context)
     if (tuner->device)
         tuner->device->ops->close(tuner->device);
     ct_cache_close(&tuner->cache);
-    ct_recorder_close(&tuner->recorder);
     free(context->only);
     free(context);
 }

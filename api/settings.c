@@ -157,7 +157,8 @@ convtune_status ct_read_context_settings(const convtune_context_options *options
     CT_TRY(options->math ? ct_choose(ct_math_names, "math", options->math, &math, error)
                          : choice_variable("CONVTUNE_MATH", ct_math_names, &math, error));
     context->math = math;
-    return ct_recorder_open(&tuner->recorder, &tuner->host, variable("CONVTUNE_RECORD"), error);
+    ct_recorder_open(&tuner->recorder, &tuner->host, variable("CONVTUNE_RECORD"));
+    return CONVTUNE_OK;
 }
 
 ct_problem ct_problem_in_context(const convtune_context *context, const convtune_problem *problem)

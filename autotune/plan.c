@@ -146,8 +146,10 @@ static convtune_status run_best_rung(ct_plan *plan, const ct_call *call, int64_t
 convtune_status ct_plan_run(ct_plan *plan, const ct_call *call, int64_t workspace_bytes,
                             int64_t alignment, ct_error *error)
 {
-    if (!ct_plan_info(plan)->provisional)
+    if (!ct_plan_info(plan)->provisional) {
+        ct_call_counter_add(plan->recorded_calls);
         return run_best_rung(plan, call, workspace_bytes, alignment, error);
+    }
     const double start = ct_now();
     const convtune_status status = run_best_rung(plan, call, workspace_bytes, alignment, error);
     const bool has_waited = plan->tuner->device->uses_host_memory;
@@ -157,6 +159,7 @@ convtune_status ct_plan_run(ct_plan *plan, const ct_call *call, int64_t workspac
 
 void ct_plan_count_call(ct_plan *plan, double seconds)
 {
+    ct_call_counter_add(plan->recorded_calls);
     const convtune_plan_info *info = ct_plan_info(plan);
     if (!info->provisional)
         return;
@@ -196,4 +199,5 @@ void ct_plan_destroy(ct_plan *plan)
     free(plan->fates);
     free(plan->work);
     free(plan->failure);
+    ct_call_counter_close(plan->recorded_calls);
 }

@@ -25,6 +25,7 @@ typedef struct ct_plan {
     bool was_cut_short;    /* by a lack of memory or a capture */
     atomic_bool was_captured;
     uint64_t key_hash;
+    ct_call_counter recorded_calls;
     char rival_name[CT_RIVAL_NAME_BYTES];
 
     ct_plan_report planned, failed_over;

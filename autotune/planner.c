@@ -386,7 +386,7 @@ convtune_status ct_plan_choose(ct_plan *plan, ct_tuner *tuner, const ct_problem 
     ct_key key;
     ct_key_of(problem, device->fingerprint, &key);
     plan->key_hash = key.hash;
-    ct_recorder_add(&tuner->recorder, key.line);
+    plan->recorded_calls = ct_recorder_add(&tuner->recorder, key.line);
     ct_tuner_store_deferred_failures(tuner);
 
     const bool is_capturing =

@@ -4,6 +4,7 @@ The limits come from python/benchmarks/jax_layers.py, and from the same layers i
 """
 
 import math
+import os
 
 from .. import _native
 from .._settings import Settings
@@ -41,7 +42,9 @@ def _kind_that_xla_wins(call: Call) -> str | None:
 
 
 def why_xla_wins(call: Call, settings: Settings, platform: str, spans_hosts: bool) -> str | None:
-    """None if convtune is known to be faster, or if the settings rule XLA out."""
+    """None if convtune is known to be faster, if the settings rule XLA out, or to record."""
+    if os.environ.get("CONVTUNE_RECORD") and not spans_hosts:
+        return None  # XLA's calls could not be counted
     if platform != "cpu":
         reason: str | None = "convtune has not been timed beside XLA on a GPU"
     elif spans_hosts:
