@@ -54,10 +54,11 @@ if(CONVTUNE_CUDA_LEFT_OUT)
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cuda-left-out.txt "${CONVTUNE_CUDA_LEFT_OUT}\n")
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cuda-left-out.txt DESTINATION convtune)
 endif()
+install(FILES ${root}/cli/report/report.css DESTINATION convtune)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
-add_library(convtune_python MODULE native/caller.c native/messages.c native/module.c
+add_library(convtune_python MODULE native/arrays.c native/caller.c native/messages.c native/module.c
                                    native/notices.c native/planning.c native/request.c
                                    native/sites.c native/xla.c native/xla_choice.c
                                    native/xla_host_memory.c)

@@ -12,28 +12,8 @@
 enum { CHARTED_ROWS = 15 };
 
 static const char style_sheet[] =
-    ":root{color-scheme:light dark;--ink:#1c2430;--faint:#5d6877;--rule:#dde2e8;--paper:#fff;"
-    "--fwd:#2a72c8;--dgrad:#d9822b;--wgrad:#2e9e77}\n"
-    "@media(prefers-color-scheme:dark){:root{--ink:#e4e8ee;--faint:#98a3b3;--rule:#323a46;"
-    "--paper:#14181e;--fwd:#5b9be6}}\n"
-    "body{font:15px/1.45 system-ui,sans-serif;color:var(--ink);background:var(--paper);"
-    "max-width:72rem;margin:2rem auto;padding:0 1rem}\n"
-    "h1{font-size:1.6rem;margin:0;overflow-wrap:anywhere}h2{font-size:1.2rem;margin:2.4rem 0 0}\n"
-    "p{color:var(--faint);margin:.3rem 0 .8rem}section{overflow-x:auto}\n"
-    ".figures{display:flex;flex-wrap:wrap;gap:.8rem;margin-top:1.2rem}\n"
-    ".figures div{flex:1 1 10rem;border:1px solid var(--rule);border-radius:6px;padding:.7rem 1rem;"
-    "color:var(--faint)}.figures b{display:block;font-size:1.5rem;color:var(--ink)}\n"
-    "table{border-collapse:collapse;width:100%;font-size:.85rem;margin-bottom:1rem;"
-    "font-variant-numeric:tabular-nums}\n"
-    "th,td{padding:.25rem .5rem;text-align:left;border-bottom:1px solid var(--rule)}\n"
-    "th{color:var(--faint);font-weight:500}.n{text-align:right;white-space:nowrap}\n"
-    "code{font:.8rem ui-monospace,monospace}small{display:block;color:var(--faint)}\n"
-    ".bar{width:28%;min-width:6rem}.bar i{display:block;height:.8rem;min-width:1px;"
-    "border-radius:2px;background:var(--faint)}\n"
-    ".bar .fwd{background:var(--fwd)}.bar .dgrad{background:var(--dgrad)}"
-    ".bar .wgrad{background:var(--wgrad)}\n"
-    "svg{width:100%;min-width:40rem}svg text{fill:var(--faint);font-size:13px}"
-    "svg line{stroke:var(--rule)}svg path{fill:none;stroke:var(--fwd);stroke-width:2.5}\n";
+#include "report_css.inc"
+    ;
 
 typedef struct totals {
     double seconds, flops;

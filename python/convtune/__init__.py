@@ -1,11 +1,11 @@
-"""Autotuned convolution and GEMM. See `convtune.torch` and `convtune.jax`.
+"""Autotuned convolution and GEMM. See `conv`, `matmul`, `convtune.torch` and `convtune.jax`.
 
 Importing this package loads no framework, and not even the library: loaded after PyTorch, the
 library shares its OpenMP runtime.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._errors import (
     ConvtuneError,
@@ -17,6 +17,10 @@ from ._errors import (
 from ._report import Row, Stats, report, reset, rows, stats
 from ._warnings import ConvtuneWarning
 
+if TYPE_CHECKING:
+    from ._array_conv import conv, conv_dgrad, conv_wgrad
+    from ._array_matmul import matmul
+
 __all__ = [
     "ConvtuneError",
     "ConvtuneWarning",
@@ -26,6 +30,10 @@ __all__ = [
     "Row",
     "Stats",
     "UnsupportedError",
+    "conv",
+    "conv_dgrad",
+    "conv_wgrad",
+    "matmul",
     "report",
     "reset",
     "rows",
@@ -36,6 +44,13 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("torch", "jax"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name in ("conv", "conv_dgrad", "conv_wgrad", "matmul"):
+        module = importlib.import_module(f"{__name__}._array_{name.partition('_')[0]}")
+        return globals().setdefault(name, getattr(module, name))
     if name == "__version__":
         return importlib.import_module(f"{__name__}._native").version()
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -71,3 +71,27 @@ def xla_handlers() -> tuple[Any, Any]:
 
 def xla_wins(line: str, only: str, workspace: int, is_incumbent: bool, /) -> bool:
     """Whether the settings allow XLA, and it is the incumbent or we have no tuned CPU kernel."""
+
+def read_dlpack(
+    capsule: object, /
+) -> tuple[int, tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None]:
+    """The address, the type's code, bits and lanes, the shape and the strides."""
+
+def export_dlpack(
+    owner: object,
+    device: tuple[int, int],
+    dtype: tuple[int, int],
+    shape_and_strides: tuple[int, ...],
+    is_versioned: bool,
+    /,
+) -> object:
+    """A capsule that shares the memory of an owner from `allocate`. The rest is as in DLPack."""
+
+def allocate(device: int, size: int, /) -> tuple[int, object] | None:
+    """An address and its owner, or None if memory is short. A GPU's is for work on stream 0."""
+
+def wait_for(owner: object, /) -> None:
+    """Returns when stream 0 of that memory's device is idle."""
+
+def host_workspace(size: int, /) -> tuple[int, object] | None:
+    """As `allocate`, from a pool."""

@@ -1,4 +1,5 @@
 /* The module convtune._native. _native.pyi documents its functions. */
+#include "python/native/arrays.h"
 #include "python/native/caller.h"
 #include "python/native/messages.h"
 #include "python/native/planning.h"
@@ -342,5 +343,5 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (!ct_sites_watch_forks() || !ct_planning_watch_forks())
         return PyErr_NoMemory();
-    return PyModule_Create(&definition);
+    return ct_with_array_functions(PyModule_Create(&definition));
 }
