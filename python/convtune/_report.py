@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
 from . import _warnings
+from ._tables import Table, for_notebook
 
 on_reset: list[Callable[[], None]] = [_warnings.forget]
 
@@ -81,13 +82,25 @@ def _cells(row: Row) -> tuple[str, ...]:
     return str(row.calls), milliseconds, mebibytes, row.device, row.algorithm, row.source, problem
 
 
-def report() -> str:
+class Report(str):
+    """A table's text, which a prompt shows without quotes and a notebook shows as a table."""
+
+    _table: Table
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return for_notebook(self._table.html())
+
+
+def report() -> Report:
     """`rows` as a table. Its times are the tuner's, for one call."""
     heading = ("calls", "ms", "MiB", "device", "algorithm", "source", "problem")
-    table = [heading, *map(_cells, rows())]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(">>><<<<", widths, strict=True))
-    return "\n".join(layout.format(*cells).rstrip() for cells in table)
+    table = Table(heading, ">>><<<<", list(map(_cells, rows())))
+    text = Report(table.text())
+    text._table = table
+    return text
 
 
 def reset() -> None:

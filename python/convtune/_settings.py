@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from . import _native
 from ._errors import DeviceUnavailableError, InvalidArgumentError
@@ -56,6 +56,27 @@ class Settings(NamedTuple):
 
     def _mode_name(self) -> str | None:
         return get_args(Mode)[self.mode - 1] if self.mode else _variable("CONVTUNE_MODE")
+
+    def arguments(self) -> dict[str, Any]:
+        """What `enable` makes these settings of."""
+        return {
+            "workspace": self.workspace if self.workspace >= 0 else None,
+            "mode": self._mode_name(),
+            "math": self.math or None,
+            "only": self.only or None,
+            "tuning_budget": self.tuning_budget if self.tuning_budget >= 0 else None,
+        }
+
+    def summary(self) -> str:
+        """The mode and the math mode in force, and what else `enable` was given."""
+        words = [f"mode={self._mode_name() or 'auto'}", f"math={self.math_mode()}"]
+        if self.only:
+            words.append(f"only={self.only}")
+        if self.workspace >= 0:
+            words.append(f"workspace={self.workspace / 2**20:g}M")
+        if self.tuning_budget >= 0:
+            words.append(f"tuning_budget={self.tuning_budget:g}s")
+        return ", ".join(words)
 
     def measures_at_once(self) -> bool:
         return self._mode_name() == "measure"
@@ -127,8 +148,14 @@ def why_unavailable(gpu: int) -> str | None:
 class Enabled:
     """What `enable` returns. Leaving its `with` block restores the state before that call."""
 
-    def __init__(self, restore: Callable[[], None]) -> None:
-        self._restore = restore
+    def __init__(self, restore: Callable[[], None], what: str, settings: Settings | None) -> None:
+        """Without `settings`, convtune stands aside."""
+        self._restore, self._what, self._settings = restore, what, settings
+
+    def __repr__(self) -> str:
+        if self._settings is None:
+            return f"convtune stands aside, and does not run {self._what}"
+        return f"convtune runs {self._what} ({self._settings.summary()})"
 
     def __enter__(self) -> None:
         pass

@@ -65,7 +65,7 @@ def enable(
     """
     before, settings = _settings, read_settings(workspace, mode, math, only, tuning_budget)
     _switch(settings if _is_usable() else None)
-    return Enabled(lambda: _switch(before))
+    return Enabled(lambda: _switch(before), "JAX's convolutions", _settings)
 
 
 def disable() -> None:

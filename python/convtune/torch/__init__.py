@@ -4,6 +4,8 @@
 import torch as _torch
 
 from .. import _install
+from .._comparison import Comparison
+from ._compare import compare
 from ._functional import (
     conv1d,
     conv2d,
@@ -17,6 +19,8 @@ from ._listing import list_problems
 from ._override import disable, enable, is_enabled
 
 __all__ = [
+    "Comparison",
+    "compare",
     "conv1d",
     "conv2d",
     "conv3d",

@@ -82,7 +82,8 @@ def enable(
         warn_once(f"{obstacle}, so enable() changes nothing")
     wanted: list[Operators] = [_stock.CONVOLUTIONS, *([_stock.PRODUCTS] if matmul else [])]
     _switch([] if obstacle or is_disabled() else wanted, settings)
-    return Enabled(lambda: _switch(*before))
+    what = "PyTorch's convolutions and products" if matmul else "PyTorch's convolutions"
+    return Enabled(lambda: _switch(*before), what, settings if _libraries else None)
 
 
 def disable() -> None:
