@@ -1,0 +1,108 @@
+"""Drives convtune.conv and matmul on the emulated GPU, with stand-ins for CuPy and for a library
+that only speaks DLPack. Their uploads are still queued on their own stream when convtune is called.
+"""
+
+import contextlib
+import ctypes
+import os
+import sys
+import types
+from ctypes import c_size_t, c_uint64, c_void_p
+
+import numpy as np
+from gpu_check.driver import Gpu
+
+import convtune
+from convtune import _native
+
+gpu = Gpu()
+gpu.enter()
+stream = c_void_p()
+gpu.call("cuStreamCreate", ctypes.byref(stream), 1)
+streams_asked_for = set()
+
+capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def download(address, shape, on):
+    host = np.empty(shape, np.float32)
+    gpu.call("cuMemcpyDtoHAsync_v2", host.ctypes, c_uint64(address), c_size_t(host.nbytes), on)
+    gpu.call("cuStreamSynchronize", on)
+    return host
+
+
+class Foreign:
+    def __init__(self, host, offset=0):
+        self.host, self.dtype = host, host.dtype
+        self.data = types.SimpleNamespace(ptr=gpu.allocate(host.nbytes + offset) + offset)
+        size = c_size_t(host.nbytes)
+        gpu.call("cuMemcpyHtoDAsync_v2", c_uint64(self.data.ptr), host.ctypes, size, stream)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, **keywords):
+        """NumPy's capsule, with the device's address in it."""
+        streams_asked_for.add(keywords["stream"])
+        if keywords["stream"] != stream.value:
+            gpu.call("cuStreamSynchronize", stream)
+        capsule = self.host.__dlpack__()
+        c_void_p.from_address(capsule_pointer(capsule, b"dltensor")).value = self.data.ptr
+        return capsule
+
+
+class CuPyArray(Foreign):
+    device = contextlib.nullcontext()
+
+
+sys.modules["cupy"] = types.SimpleNamespace(
+    ndarray=CuPyArray,
+    empty=lambda shape, dtype: CuPyArray(np.full(shape, np.nan, dtype)),
+    cuda=types.SimpleNamespace(
+        get_current_stream=lambda: types.SimpleNamespace(ptr=stream.value),
+        alloc=lambda size: types.SimpleNamespace(ptr=gpu.allocate(size)),
+    ),
+)
+
+
+def values_of_cupy(result):
+    assert type(result) is CuPyArray and streams_asked_for == {stream.value}
+    return download(result.data.ptr, result.host.shape, stream)
+
+
+def values_of_foreign(result):
+    """Read on a stream that waits for nothing, so the call must have finished."""
+    assert result.__dlpack_device__() == (2, 0) and streams_asked_for == {1}
+    address, _, shape, _ = _native.read_dlpack(result.__dlpack__(stream=stream.value))
+    return download(address, shape, stream)
+
+
+x, w = (
+    np.random.default_rng(0).integers(-2, 3, shape).astype(np.float32)
+    for shape in [(2, 4, 6, 6), (4, 4, 3, 3)]
+)
+for kind, values_of, mode in [
+    (CuPyArray, values_of_cupy, "estimate"),
+    (Foreign, values_of_foreign, "measure"),
+]:
+    os.environ["CONVTUNE_MODE"] = "estimate"
+    convtune.reset()
+    streams_asked_for.clear()
+    y = convtune.conv(x, w, w[0, :, 0, 0])
+    found = convtune.conv(kind(x, offset=4), kind(w), kind(w[0, :, 0, 0].copy()))
+    np.testing.assert_array_equal(values_of(found), y)
+    dw = convtune.conv_wgrad(x, y, w.shape)
+    os.environ["CONVTUNE_MODE"] = mode
+    convtune.reset()
+    np.testing.assert_array_equal(values_of(convtune.conv_wgrad(kind(x), kind(y), w.shape)), dw)
+    assert [row.device for row in convtune.rows()] == ["cuda:0"], convtune.report()
+    assert convtune.stats()["fallbacks"] == 0, convtune.report()
+
+try:
+    convtune.matmul(Foreign(w), w)
+except convtune.InvalidArgumentError as error:
+    assert "a is on cuda:0, b is on the CPU" in str(error)
+else:
+    raise AssertionError("arrays on two devices were taken")
