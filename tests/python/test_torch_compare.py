@@ -162,6 +162,13 @@ def test_backward_calls_belong_to_their_layers_and_follow_the_loss(monkeypatch):
     assert counts == {"query": 3, "key": 3, "Attention": 3, "aside": 1} and tokens.grad is None
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_compiled_model_keeps_its_names():
+    model = torch.compile(nn.Sequential(nn.Conv1d(2, 2, 1)).to(DEVICE), backend="eager")
+    found = compare(model, torch.ones(1, 2, 3, device=DEVICE), rounds=1)
+    assert found.title.startswith("Sequential") and [each.name for each in found.layers] == ["0"]
+
+
 def test_it_tunes_unless_a_mode_is_set(monkeypatch):
     monkeypatch.delenv("CONVTUNE_MODE")
     compare(nn.Conv1d(2, 2, 1).to(DEVICE).eval(), torch.ones(1, 2, 3, device=DEVICE), rounds=1)

@@ -220,7 +220,7 @@ def compare(
     speedups = [theirs[0] / mine[0] for theirs, mine in zip(stock, ours, strict=True)]
     passes = "forward" if gradients is None else "forward and backward"
     return Comparison(
-        title=f"{type(model).__name__}, {passes}",
+        title=f"{type(step.uncompiled).__name__}, {passes}",
         conditions=_conditions(step, switch, len(ours)),
         layers=layers,
         stock_seconds=stock_step,

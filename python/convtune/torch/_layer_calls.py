@@ -1,6 +1,7 @@
 """Catches the convolutions and products of a step with their operands, and names their layers."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -57,32 +58,28 @@ class _Catcher(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def _naming(model: torch.nn.Module, catcher: _Catcher) -> Iterator[None]:
-    """Global hooks, unlike a module's own, also work on the outermost of a TorchScript model."""
-    names = {id(module): name for name, module in model.named_modules() if name}
+def _naming(model: torch.nn.Module, open_layers: list[str]) -> Iterator[None]:
+    def enter(name: str, *_: object) -> None:
+        open_layers.append(name)
 
-    def enter(module: torch.nn.Module, _: object) -> None:
-        if id(module) in names:
-            catcher.open_layers.append(names[id(module)].removeprefix("_orig_mod."))
+    def leave(*_: object) -> None:
+        open_layers.pop()
 
-    def leave(module: torch.nn.Module, *_: object) -> None:
-        if id(module) in names:
-            catcher.open_layers.pop()
-
-    hooks = torch.nn.modules.module
-    with (
-        hooks.register_module_forward_pre_hook(enter),
-        hooks.register_module_forward_hook(leave, always_call=True),
-    ):
+    with contextlib.ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if name and not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                named = functools.partial(enter, name)
+                hooks.enter_context(module.register_forward_pre_hook(named, prepend=True))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
         yield
 
 
 def capture_calls(step: Step, matmul: bool) -> list[LayerCall]:
     """In their order. A compiled model runs eagerly for this."""
-    catcher = _Catcher(_CONVOLUTIONS + _PRODUCTS * matmul, type(step.model).__name__)
+    catcher = _Catcher(_CONVOLUTIONS + _PRODUCTS * matmul, type(step.uncompiled).__name__)
     may_be_compiled = "torch._dynamo" in sys.modules
     eager: Any = torch.compiler.set_stance("force_eager") if may_be_compiled else None
-    naming = _naming(step.model, catcher)
+    naming = _naming(step.uncompiled, catcher.open_layers)
     with eager or contextlib.nullcontext(), naming, step.prepared() as run, catcher:
         run()
     return catcher.calls

@@ -52,7 +52,7 @@ def borrowed(model: torch.nn.Module) -> Iterator[None]:
 
     Restoring values instead would raise their versions, which spoils a pending backward pass.
     """
-    stores = [
+    stores: list[tuple[Any, dict[str, Any]]] = [
         (store, dict(store.items()))
         for module in model.modules()
         for store in (vars(module), module._parameters, module._buffers)
@@ -98,6 +98,7 @@ class Step:
         autocast: torch.dtype | None,
     ) -> None:
         self.model, self.arguments = model, (inputs, keywords)
+        self.uncompiled: torch.nn.Module = getattr(model, "_orig_mod", model)
         self.backward, self.autocast = backward, autocast
         tensors = [*model.parameters(), *model.buffers(), *tensors_in(self.arguments)]
         if any(map(torch.nn.parameter.is_lazy, tensors)):
@@ -114,10 +115,10 @@ class Step:
         given = (*self.model.parameters(), *tensors_in(leaves))
         sources = [each for each in given if each.requires_grad]
         with _kept_randomness(self.gpus), torch.set_grad_enabled(self.backward):
-            writable = _pytree.tree_map_only(
+            inputs, keywords = _pytree.tree_map_only(
                 Tensor, lambda leaf: leaf.clone() if leaf.requires_grad else leaf, leaves
             )
-            yield functools.partial(self._run, *writable, sources)
+            yield functools.partial(self._run, inputs, keywords, sources)
 
     def _run(self, inputs: Any, keywords: Any, sources: list[Tensor]) -> Results:
         device = "cuda" if self.gpus else "cpu"
