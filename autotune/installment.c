@@ -5,6 +5,7 @@
 #include "autotune/turn.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 static const ct_effort brief_timing = {2, 2e-3};
@@ -171,12 +172,17 @@ static convtune_status measure_and_store(ct_candidates *set, const ct_key *key,
                                          ct_error *error)
 {
     const int64_t limit = scratch_limit_of(set);
-    ct_trial trial;
-    CT_TRY(open_trial(set, stop, limit, &trial, error));
-    const convtune_status status =
-        take_steps(set, &trial, limit, start + ct_account_installment_limit(account), error);
-    ct_trial_destroy(&trial);
-    ct_candidates_store(set, key);
+    ct_trial *trial = malloc(sizeof *trial); /* kernels need the stack */
+    if (!trial)
+        return ct_fail_host_memory(error);
+    convtune_status status = open_trial(set, stop, limit, trial, error);
+    if (status == CONVTUNE_OK) {
+        status =
+            take_steps(set, trial, limit, start + ct_account_installment_limit(account), error);
+        ct_trial_destroy(trial);
+        ct_candidates_store(set, key);
+    }
+    free(trial);
     return status;
 }
 

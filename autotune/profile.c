@@ -5,6 +5,7 @@
 #include "autotune/turn.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static convtune_status reread_cache(ct_candidates *set, const ct_key *key, ct_error *error)
 {
@@ -35,9 +36,10 @@ static convtune_status measure_and_store(ct_candidates *set, const ct_key *key, 
     return status;
 }
 
-/* Measures the trial's problem, which is a smaller batch of the set's. */
-static convtune_status measure_smaller(const ct_candidates *set, ct_trial *trial,
-                                       ct_profile *profile, ct_error *error)
+/* Measures the trial's problem, which is a smaller batch of the set's. It has a frame of its own,
+ * since other measurements do not need its key. */
+static __attribute__((noinline)) convtune_status
+measure_smaller(const ct_candidates *set, ct_trial *trial, ct_profile *profile, ct_error *error)
 {
     ct_candidates smaller = {.tuner = set->tuner,
                              .request = set->request,
@@ -59,20 +61,19 @@ static convtune_status measure_smaller(const ct_candidates *set, ct_trial *trial
 
 /* On our own tensors if they fit, else on the caller's, else on a smaller batch. */
 static convtune_status measure_in_what_fits(ct_candidates *set, const ct_key *key, ct_stop *stop,
-                                            ct_profile *profile, ct_error *error)
+                                            ct_trial *trial, ct_profile *profile, ct_error *error)
 {
-    ct_trial trial;
     ct_trial_setup setup = ct_trial_setup_for(set, set->problem, stop);
-    convtune_status status = ct_trial_create(&setup, &trial, error);
+    convtune_status status = ct_trial_create(&setup, trial, error);
     if (status == CONVTUNE_OUT_OF_MEMORY)
         ct_note_shortage(set, error);
     if (status == CONVTUNE_OUT_OF_MEMORY && set->request->lent) {
-        status = ct_trial_borrow(&setup, set->request->lent, &trial, error);
+        status = ct_trial_borrow(&setup, set->request->lent, trial, error);
         profile->on_lent_tensors = status == CONVTUNE_OK;
     }
     if (status == CONVTUNE_OK) {
-        status = measure_and_store(set, key, &trial, error);
-        ct_trial_destroy(&trial);
+        status = measure_and_store(set, key, trial, error);
+        ct_trial_destroy(trial);
         return status;
     }
     ct_problem smaller = *set->problem;
@@ -81,11 +82,11 @@ static convtune_status measure_in_what_fits(ct_candidates *set, const ct_key *ke
         if (smaller.x.size[CT_OUTER] <= 1)
             return CONVTUNE_OK;
         smaller = ct_problem_with_batch(&smaller, smaller.x.size[CT_OUTER] / 2);
-        status = ct_trial_create(&setup, &trial, error);
+        status = ct_trial_create(&setup, trial, error);
     }
     CT_TRY(status);
-    status = measure_smaller(set, &trial, profile, error);
-    ct_trial_destroy(&trial);
+    status = measure_smaller(set, trial, profile, error);
+    ct_trial_destroy(trial);
     return status;
 }
 
@@ -102,7 +103,13 @@ static convtune_status take_turn(ct_candidates *set, const ct_key *key, ct_turn 
     /* Waiting counts against the budget and a limit that the caller gave, but not the default. */
     if (set->request->time_limit < 0)
         turn->stop.deadline = fmin(turn->stop.deadline, ct_now() + CT_DEFAULT_TIME_LIMIT);
-    return measure_in_what_fits(set, key, &turn->stop, profile, error);
+    ct_trial *trial = malloc(sizeof *trial); /* kernels need the stack */
+    if (!trial)
+        return ct_fail_host_memory(error);
+    const convtune_status status =
+        measure_in_what_fits(set, key, &turn->stop, trial, profile, error);
+    free(trial);
+    return status;
 }
 
 bool ct_has_new_verdict(const ct_candidates *set)
