@@ -81,12 +81,15 @@ static void a_kernel_is_never_given_a_feature_that_it_drops(void **state)
 static void each_known_good_algorithm_has_every_feature(void **state)
 {
     (void)state;
-    unsigned all = 0;
+    unsigned all = CT_BASIC_EPILOGUE | CT_WITH_FUSION;
     for (const ct_algorithm *const *each = ct_algorithms; *each; each++)
         all |= (*each)->features;
-    for (const ct_algorithm *const *each = ct_algorithms; *each; each++)
+    for (const ct_algorithm *const *each = ct_algorithms; *each; each++) {
+        /* Fused problems do not yet have a last resort on CUDA. */
+        const unsigned excused = strcmp((*each)->device_kind, "cuda") == 0 ? CT_WITH_FUSION : 0;
         if ((*each)->traits & CT_KNOWN_GOOD)
-            assert_int_equal((*each)->features, all);
+            assert_int_equal((*each)->features | excused, all);
+    }
 }
 
 int main(void)

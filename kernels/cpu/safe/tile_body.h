@@ -1,4 +1,4 @@
-/* One tile of cpu.safe, for a source that first defines `real`, the type of its sums.
+/* One tile of cpu.safe, for a source that first defines `real` and REAL_DTYPE, for its sums.
  *
  *                          panel of b: 32 terms x 256 bytes
  *     strip of a:          sums: 96 rows x 256 bytes
@@ -26,6 +26,18 @@ enum {
     TERMS_BETWEEN_CARRIES = 64 * PLACES,
 };
 
+/* The source defines these. `gather` may also zero the rest of its last vector. */
+static inline void gather(real *to, convtune_dtype dtype, const void *data, int64_t base,
+                          const int64_t *offsets, int count);
+CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64_t offset,
+                                   int count);
+CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c);
+CT_INLINE real_vec activate(convtune_activation activation, real slope, real_vec value);
+
+CT_INLINE real_vec *vectors_at(real *data) { return (real_vec *)data; }
+
+#include "kernels/cpu/safe/prologue_body.h"
+
 typedef struct tile_state {
     _Alignas(64) real sums[CT_SAFE_ROWS][COLUMNS];
     real panel[PLACES][COLUMNS];
@@ -36,18 +48,18 @@ typedef struct tile_state {
     const ct_tensor *a;
     int64_t a_base, b_base, out_base, bias_base;
     int vectors; /* that the columns fill */
+
+    /* For the prologues of a and of b. Each row, term and column adds to an offset in their
+     * vectors. */
+    bool has_prologue[2];
+    int64_t first_term, vector_base[2];
+    int64_t row_places[CT_SAFE_ROWS];            /* of a */
+    vector_places term_places, column_places[2]; /* the first of a */
 } tile_state;
 
-/* The source defines these. `gather` may also zero the rest of its last vector. */
-static inline void gather(real *to, convtune_dtype dtype, const void *data, int64_t base,
-                          const int64_t *offsets, int count);
-CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64_t offset,
-                                   int count);
-CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c);
+/* The source defines these too. */
 static bool transpose_into_panel(tile_state *state); /* false if it leaves that to the caller */
 static void store_rows(const tile_state *state, const place_list *rows, int first);
-
-CT_INLINE real_vec *vectors_at(real *data) { return (real_vec *)data; }
 
 CT_INLINE void copy_neighbours(real *to, convtune_dtype dtype, const void *data, int64_t offset,
                                int count)
@@ -70,6 +82,31 @@ CT_INLINE void read_columns(const tile_state *state, real *to, convtune_dtype dt
         vectors_at(to)[state->vectors - 1] = (real_vec){0};
         gather(to, dtype, data, base, offsets, count);
     }
+}
+
+static void run_panel_prologue(tile_state *state)
+{
+    const ct_safe_tile *tile = state->tile;
+    const void *addend = tile->call->prologue[CT_B].addend;
+    _Alignas(64) real addends[COLUMNS];
+    for (int term = 0; term < state->terms.count; term++) {
+        if (tile->problem->fusion.prologue[CT_B].has_addend)
+            read_columns(state, addends, ct_problem_b(tile->problem)->dtype, addend,
+                         state->b_base + state->terms.offset[term], state->b_columns);
+        const int64_t offset = vector_offset(&tile->view->terms, CT_B, state->first_term + term);
+        apply_prologue(tile, CT_B, state->panel[term], addends, state->vector_base[CT_B] + offset,
+                       &state->column_places[CT_B]);
+    }
+}
+
+static void add_to_bias_gradient(const tile_state *state)
+{
+    const ct_safe_tile *tile = state->tile;
+    for (int term = 0; term < state->terms.count; term++)
+        for (int column = 0; column < tile->columns; column++)
+            tile->totals->recent[0][column] += state->panel[term][column];
+    if (state->first_term % TERMS_BETWEEN_CARRIES == 0)
+        ct_safe_carry(tile->totals, tile->columns);
 }
 
 static void fill_panel(tile_state *state)
@@ -107,25 +144,47 @@ CT_INLINE uint32_t terms_of_row(const tile_state *state, int row)
     return terms_inside(state->a, &state->rows[row / PLACES], row % PLACES, &state->terms);
 }
 
-/* Terms on padding read element 0 instead, and are then zeroed. */
-static void read_padded_row(const tile_state *state, real *to, uint64_t base, uint32_t inside)
+/* Terms on padding read element 0 instead. */
+static void read_padded_row(const tile_state *state, real *to, const void *data, uint64_t base,
+                            uint32_t inside)
 {
     const place_list *terms = &state->terms;
     int64_t offsets[PLACES];
     for (int64_t term = 0; term < PLACES; term++)
         offsets[term] = (int64_t)((base + terms->a_offset[term]) & -((uint64_t)inside >> term & 1));
-    gather(to, state->a->dtype, state->tile->call->a, 0, offsets, terms->count);
-    for (uint32_t rest = ~inside & all_terms(terms); rest; rest &= rest - 1)
-        to[__builtin_ctz(rest)] = 0;
+    gather(to, state->a->dtype, data, 0, offsets, terms->count);
 }
 
-/* `offsets` are the terms', less the first one's. */
-static void fill_strip(tile_state *state, int first, bool is_padded, const int64_t *offsets)
+/* Reads a row's terms of `a` or its addend. `offsets` are the terms', less the first one's. */
+CT_INLINE void read_row(const tile_state *state, real *to, const void *data, int row,
+                        uint32_t inside, const int64_t *offsets)
 {
     const place_list *terms = &state->terms;
     const convtune_dtype dtype = state->a->dtype;
-    const void *a = state->tile->call->a;
-    const uint32_t all = all_terms(terms);
+    const uint64_t base = row_offset(state, row);
+    if (inside != all_terms(terms))
+        read_padded_row(state, to, data, base, inside);
+    else if (terms->a_is_contiguous)
+        copy_neighbours(to, dtype, data, (int64_t)(base + terms->a_offset[0]), terms->count);
+    else
+        gather(to, dtype, data, (int64_t)(base + terms->a_offset[0]), offsets, terms->count);
+}
+
+static __attribute__((noinline)) void run_row_prologue(const tile_state *state, real *values,
+                                                       int row, uint32_t inside,
+                                                       const int64_t *offsets)
+{
+    const ct_safe_tile *tile = state->tile;
+    _Alignas(64) real addends[PLACES] = {0};
+    if (tile->problem->fusion.prologue[CT_A].has_addend)
+        read_row(state, addends, tile->call->prologue[CT_A].addend, row, inside, offsets);
+    apply_prologue(tile, CT_A, values, addends, state->vector_base[CT_A] + state->row_places[row],
+                   &state->term_places);
+}
+
+static void fill_strip(tile_state *state, int first, bool is_padded, const int64_t *offsets)
+{
+    const uint32_t all = all_terms(&state->terms);
     for (int i = 0; i < STRIP_ROWS; i++) {
         const int row = first + i;
         const uint32_t inside =
@@ -137,13 +196,11 @@ static void fill_strip(tile_state *state, int first, bool is_padded, const int64
                 vectors_at(to)[v] = (real_vec){0};
             continue;
         }
-        const uint64_t base = row_offset(state, row);
-        if (inside != all)
-            read_padded_row(state, to, base, inside);
-        else if (terms->a_is_contiguous)
-            copy_neighbours(to, dtype, a, (int64_t)(base + terms->a_offset[0]), terms->count);
-        else
-            gather(to, dtype, a, (int64_t)(base + terms->a_offset[0]), offsets, terms->count);
+        read_row(state, to, state->tile->call->a, row, inside, offsets);
+        if (state->has_prologue[CT_A])
+            run_row_prologue(state, to, row, inside, offsets);
+        for (uint32_t rest = ~inside & all; rest; rest &= rest - 1)
+            to[__builtin_ctz(rest)] = 0;
     }
 }
 
@@ -151,7 +208,8 @@ static void fill_strip(tile_state *state, int first, bool is_padded, const int64
 static bool fill_flipped_strip(tile_state *state, int first, bool is_padded)
 {
     const place_list *terms = &state->terms;
-    if (terms->a_is_contiguous || first + STRIP_ROWS > state->tile->rows)
+    if (terms->a_is_contiguous || state->has_prologue[CT_A] ||
+        first + STRIP_ROWS > state->tile->rows)
         return false;
     const uint64_t base = row_offset(state, first);
     for (int i = 1; i < STRIP_ROWS; i++)
@@ -220,12 +278,26 @@ static __attribute__((noinline)) void add_by_strips(tile_state *state, bool is_p
     }
 }
 
+static __attribute__((noinline)) void run_column_prologue(const tile_state *state, real *values,
+                                                          int row, int term, int64_t base)
+{
+    const ct_safe_tile *tile = state->tile;
+    _Alignas(64) real addends[COLUMNS];
+    if (tile->problem->fusion.prologue[CT_A].has_addend)
+        read_columns(state, addends, state->a->dtype, tile->call->prologue[CT_A].addend, base,
+                     state->a_columns);
+    const int64_t offset = state->row_places[row] + state->term_places.offsets[term];
+    apply_prologue(tile, CT_A, values, addends, state->vector_base[CT_A] + offset,
+                   &state->column_places[CT_A]);
+}
+
 /* Skips padding instead of multiplying by zero, and lets `a` differ from column to column. */
 static void add_row(tile_state *state, int row)
 {
     const ct_safe_tile *tile = state->tile;
     const convtune_dtype dtype = state->a->dtype;
-    const bool is_whole = tile->view->columns.a_stride == 1 && tile->columns % LANES == 0;
+    const bool is_whole = tile->view->columns.a_stride == 1 && tile->columns % LANES == 0 &&
+                          !state->has_prologue[CT_A];
     real_vec sums[COLUMNS / LANES] = {{0}};
     _Alignas(64) real a[COLUMNS];
     for (uint32_t rest = terms_of_row(state, row); rest; rest &= rest - 1) {
@@ -233,6 +305,8 @@ static void add_row(tile_state *state, int row)
         const int64_t base = (int64_t)(row_offset(state, row) + state->terms.a_offset[term]);
         if (!is_whole)
             read_columns(state, a, dtype, tile->call->a, base, state->a_columns);
+        if (state->has_prologue[CT_A])
+            run_column_prologue(state, a, row, term, base);
         CT_UNROLL
         for (int v = 0; v < COLUMNS / LANES; v++) {
             if (v >= state->vectors)
@@ -248,13 +322,34 @@ static void add_row(tile_state *state, int row)
         vectors_at(state->sums[row])[v] += sums[v];
 }
 
+/* The first term's offset goes into the base. */
+static void place_terms_in_vectors(tile_state *state)
+{
+    const ct_safe_tile *tile = state->tile;
+    const ct_safe_view *view = tile->view;
+    const int64_t first = vector_offset(&view->terms, CT_A, state->first_term);
+    state->vector_base[CT_A] = vector_start(tile, CT_A) + first;
+    for (int term = 0; term < state->terms.count; term++)
+        state->term_places.offsets[term] =
+            vector_offset(&view->terms, CT_A, state->first_term + term) - first;
+    classify_places(&state->term_places, state->terms.count);
+}
+
 static void add_terms(tile_state *state)
 {
+    const ct_safe_channels *columns = &state->tile->view->columns;
     bool is_padded = false;
     for (int list = 0; list * PLACES < state->tile->rows; list++)
         is_padded |= !all_inside(state->a, &state->rows[list], &state->terms);
     fill_panel(state);
-    if (state->tile->view->columns.a_stride == 0 && (!is_padded || panel_is_finite(state)))
+    if (state->has_prologue[CT_A])
+        place_terms_in_vectors(state);
+    if (state->has_prologue[CT_B])
+        run_panel_prologue(state);
+    if (state->tile->totals && state->tile->problem->fusion.has_bias_gradient)
+        add_to_bias_gradient(state);
+    if (columns->a_stride == 0 && columns->vector_stride[CT_A] == 0 &&
+        (!is_padded || panel_is_finite(state)))
         add_by_strips(state, is_padded);
     else
         for (int row = 0; row < state->tile->rows; row++)
@@ -271,6 +366,23 @@ static void carry(real *restrict sums, real *restrict totals, int count)
         sums[i] = isnan(rest) ? 0 : rest;
         totals[i] = total;
     }
+}
+
+static void start_prologue(tile_state *state, ct_role input)
+{
+    const ct_safe_tile *tile = state->tile;
+    state->has_prologue[input] = ct_has_prologue(&tile->problem->fusion.prologue[input]);
+    if (!state->has_prologue[input])
+        return;
+    state->vector_base[input] = vector_start(tile, input);
+    for (int i = 0; i < tile->columns; i++)
+        state->column_places[input].offsets[i] = i * tile->view->columns.vector_stride[input];
+    classify_places(&state->column_places[input], tile->columns);
+    if (input == CT_B)
+        return;
+    for (int row = 0; row < tile->rows; row++)
+        state->row_places[row] = vector_offset(&tile->view->rows, CT_A, tile->first_row + row);
+    memset(state->strip, 0, sizeof state->strip); /* the prologue takes whole vectors of it */
 }
 
 static void start_tile(tile_state *state, const ct_safe_tile *tile)
@@ -293,6 +405,20 @@ static void start_tile(tile_state *state, const ct_safe_tile *tile)
                     tile->first_row + tile->rows);
     memset(state->terms.a_offset, 0, sizeof state->terms.a_offset);
     memset(state->sums, 0, ct_round_up(tile->rows, STRIP_ROWS) * sizeof state->sums[0]);
+    start_prologue(state, CT_A);
+    start_prologue(state, CT_B);
+}
+
+static __attribute__((noinline)) void finish_rows(const tile_state *state)
+{
+    const ct_safe_tile *tile = state->tile;
+    for (int row = 0; row < tile->rows; row++) {
+        double values[CT_SAFE_RUN];
+        for (int column = 0; column < tile->columns; column++)
+            values[column] = state->sums[row][column];
+        ct_safe_finish_row(tile, state->out_base + state->rows[row / PLACES].offset[row % PLACES],
+                           state->bias_base, values);
+    }
 }
 
 static void compute_tile(const ct_safe_tile *tile)
@@ -309,11 +435,15 @@ static void compute_tile(const ct_safe_tile *tile)
             for (int row = 0; row < tile->rows; row++)
                 carry(state.sums[row], totals[row], COLUMNS);
         list_places(&state.terms, terms, term, terms->size);
+        state.first_term = term;
         add_terms(&state);
     }
     for (int row = 0; is_long && row < tile->rows; row++)
         for (int column = 0; column < COLUMNS; column++)
             state.sums[row][column] += totals[row][column];
-    for (int list = 0; list * PLACES < tile->rows; list++)
-        store_rows(&state, &state.rows[list], list * PLACES);
+    if (ct_fusion_features(&tile->problem->fusion) & (CT_WITH_RESIDUAL | CT_WITH_GATE))
+        finish_rows(&state);
+    else
+        for (int list = 0; list * PLACES < tile->rows; list++)
+            store_rows(&state, &state.rows[list], list * PLACES);
 }

@@ -5,6 +5,7 @@
 #include "kernels/cpu/staging/epilogue.h"
 
 typedef float real;
+#define REAL_DTYPE CONVTUNE_F32
 
 #include "kernels/cpu/safe/tile_body.h"
 
@@ -38,6 +39,11 @@ CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64
 }
 
 CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c) { return ct_vec_fma(a, b, c); }
+
+CT_INLINE real_vec activate(convtune_activation activation, real slope, real_vec value)
+{
+    return ct_vec_activate(activation, slope, value);
+}
 
 static bool transpose_into_panel(tile_state *state)
 {

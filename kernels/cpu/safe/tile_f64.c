@@ -2,6 +2,7 @@
 #include "core/activation.h"
 
 typedef double real;
+#define REAL_DTYPE CONVTUNE_F64
 
 #include "kernels/cpu/safe/tile_body.h"
 
@@ -30,6 +31,13 @@ CT_INLINE real_vec load_neighbours(convtune_dtype dtype, const void *data, int64
 }
 
 CT_INLINE real_vec multiply_add(real_vec a, real_vec b, real_vec c) { return a * b + c; }
+
+CT_INLINE real_vec activate(convtune_activation activation, real slope, real_vec value)
+{
+    for (int lane = 0; activation && lane < LANES; lane++)
+        value[lane] = ct_activate(activation, slope, value[lane]);
+    return value;
+}
 
 static bool transpose_into_panel(tile_state *state)
 {

@@ -36,6 +36,21 @@ static void add_spatial(ct_safe_nest *nest, const ct_tensor *a, const ct_tensor 
     nest->offset += stride * along.index;
 }
 
+/* Ends the pixels with the samples, and tells both nests where they are in the vectors. */
+static void add_samples(const ct_problem *problem, const ct_tensor *a, const ct_tensor *other,
+                        ct_safe_nest *pixels, ct_safe_nest *taps)
+{
+    pixels->repeats = ct_max(pixels->size, 1);
+    pixels->period = ct_max(a->size[CT_OUTER], 1);
+    add_plain(pixels, a->size[CT_OUTER], a->stride[CT_OUTER], other->stride[CT_OUTER]);
+    taps->repeats = 1;
+    taps->period = ct_max(a->size[CT_CHANNEL], 1);
+    const ct_prologue *prologues = problem->fusion.prologue;
+    taps->vector_stride[CT_A] = prologues[CT_A].vector.stride[CT_CHANNEL];
+    for (ct_role input = CT_A; input <= CT_B; input++)
+        pixels->vector_stride[input] = prologues[input].vector.stride[CT_OUTER];
+}
+
 /* The forward pass sums over the taps, and the filter gradient over the pixels. */
 static void list_pixels_and_taps(const ct_problem *problem, ct_safe_nest *pixels,
                                  ct_safe_nest *taps)
@@ -49,7 +64,7 @@ static void list_pixels_and_taps(const ct_problem *problem, ct_safe_nest *pixels
             pixels, x, y, d,
             (progression){y->size[CT_DEPTH + d], 0, 1, -problem->pad_low[d], problem->stride[d]});
     }
-    add_plain(pixels, x->size[CT_OUTER], x->stride[CT_OUTER], y->stride[CT_OUTER]);
+    add_samples(problem, x, y, pixels, taps);
 }
 
 /* Even a dx without elements has one. */
@@ -71,7 +86,7 @@ static void list_phase(const ct_problem *problem, int64_t number, ct_safe_nest *
             taps, y, w, d,
             (progression){found.count, found.first, found.step, found.source, found.source_step});
     }
-    add_plain(pixels, y->size[CT_OUTER], y->stride[CT_OUTER], x->stride[CT_OUTER]);
+    add_samples(problem, y, x, pixels, taps);
 }
 
 int64_t ct_safe_phases(const ct_problem *problem)
@@ -85,13 +100,27 @@ static void choose_columns(const ct_problem *problem, ct_safe_view *view)
     const ct_tensor *out = ct_problem_out(problem), *bias = &problem->bias;
     const int b_axis = problem->pass == CONVTUNE_FWD ? CT_OUTER : CT_CHANNEL;
     const int out_axis = problem->pass == CONVTUNE_WGRAD ? CT_OUTER : CT_CHANNEL;
-    const ct_safe_channels channels = {out->size[out_axis], 0, b->stride[b_axis],
-                                       out->stride[out_axis], bias->stride[out_axis]};
-    const ct_safe_channels groups = {out->size[CT_GROUP], a->stride[CT_GROUP], b->stride[CT_GROUP],
-                                     out->stride[CT_GROUP], bias->stride[CT_GROUP]};
-    /* Vectors lie along the columns, and a depthwise layer's channels would not fill them. */
-    const bool across_groups =
-        groups.size >= 4 * channels.size && channels.size <= (groups.a_stride == 1 ? 8 : 1);
+    const ct_fusion *fusion = &problem->fusion;
+    const int64_t *of_a = fusion->prologue[CT_A].vector.stride;
+    const int64_t *of_b = fusion->prologue[CT_B].vector.stride;
+    const ct_safe_channels channels = {.size = out->size[out_axis],
+                                       .b_stride = b->stride[b_axis],
+                                       .out_stride = out->stride[out_axis],
+                                       .bias_stride = bias->stride[out_axis],
+                                       .vector_stride = {0, of_b[CT_CHANNEL]},
+                                       .sums_stride = fusion->sums.stride[CT_CHANNEL]};
+    const ct_safe_channels groups = {.size = out->size[CT_GROUP],
+                                     .a_stride = a->stride[CT_GROUP],
+                                     .b_stride = b->stride[CT_GROUP],
+                                     .out_stride = out->stride[CT_GROUP],
+                                     .bias_stride = bias->stride[CT_GROUP],
+                                     .vector_stride = {of_a[CT_GROUP], of_b[CT_GROUP]},
+                                     .sums_stride = fusion->sums.stride[CT_GROUP]};
+    /* Vectors lie along the columns, and a depthwise layer's channels would not fill them. But each
+     * column has a gate's sums to itself, which the matrices of a GEMM may share. */
+    const bool across_groups = groups.size >= 4 * channels.size &&
+                               channels.size <= (groups.a_stride == 1 ? 8 : 1) &&
+                               (!fusion->gate_norm || groups.sums_stride);
     view->columns = across_groups ? groups : channels;
     view->batch = across_groups ? channels : groups;
 }

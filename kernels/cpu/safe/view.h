@@ -28,11 +28,15 @@ typedef struct ct_safe_nest {
     int64_t size;
     uint64_t a_offset; /* these three describe the first */
     int64_t offset, position[CT_SPATIAL];
+    /* Place i has channel or sample i / repeats % period, which picks a prologue's values. */
+    int64_t repeats, period;
+    int64_t vector_stride[2]; /* in the vectors of a and of b */
 } ct_safe_nest;
 
 /* Columns or the batch: one of them is the groups, and the other a group's channels. */
 typedef struct ct_safe_channels {
     int64_t size, a_stride, b_stride, out_stride, bias_stride;
+    int64_t vector_stride[2], sums_stride; /* in the vectors of a fusion */
 } ct_safe_channels;
 
 typedef struct ct_safe_view {
