@@ -1,9 +1,10 @@
 /* The CPU's transfer: threads share out stretches of the target, and copy whole runs where they
- * can. It does not use the staging layer, whose scratch is f32: a transfer computes in f64. */
+ * can. Without a fusion it computes in f64, and so does not use the staging layer. */
 #include "core/transfer.h"
 
 #include "core/activation.h"
 #include "kernels/cpu/cost.h"
+#include "kernels/cpu/fused_transfer.h"
 #include "kernels/cpu/parallel.h"
 
 /* Enough to hide the cost of handing an item out, and few enough to level the threads. */
@@ -13,6 +14,7 @@ typedef struct transfer_state {
     ct_transfer_walk walk;
     int64_t elements;
     int workers;
+    ct_fused_transfer fused;
 } transfer_state;
 
 typedef struct transfer_job {
@@ -25,6 +27,10 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     (void)error;
     const ct_problem *problem = kernel->problem;
     transfer_state *state = kernel->state;
+    if (ct_fusion_features(&problem->fusion)) {
+        ct_prepare_fused_transfer(kernel, &state->fused);
+        return CONVTUNE_OK;
+    }
     state->walk = ct_transfer_walk_of(problem);
     state->elements = ct_tensor_elements(&problem->y);
     const ct_cpu_loop loop = {.copy_bytes = ct_problem_bytes(problem),
@@ -81,6 +87,8 @@ static void move_item(void *arg, int64_t item, int worker)
 static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)
 {
     const transfer_state *state = kernel->state;
+    if (ct_fusion_features(&kernel->problem->fusion))
+        return ct_run_fused_transfer(kernel, &state->fused, call, error);
     transfer_job job = {kernel, call};
     return ct_parallel_for_workers(kernel, call, state->workers,
                                    ct_ceil_div(state->elements, ITEM_ELEMENTS), move_item, &job,
@@ -90,7 +98,8 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
 const ct_algorithm ct_cpu_transfer = {
     .name = "cpu.transfer",
     .device_kind = "cpu",
-    .features = CT_WITH_BETA | CT_WITH_BIAS | CT_WITH_ACTIVATION,
+    .features =
+        CT_WITH_BETA | CT_WITH_BIAS | CT_WITH_ACTIVATION | (CT_WITH_FUSION & ~CT_WITH_B_PROLOGUE),
     .traits = CT_DETERMINISTIC,
     .state_bytes = sizeof(transfer_state),
     .prepare = prepare,

@@ -1,4 +1,5 @@
 convtune_add_test(cpu_device test_device.c LABELS quick)
+convtune_add_test(cpu_fused_transfer test_fused_transfer.c LABELS quick)
 convtune_add_test(cpu_parallel test_parallel.c LABELS quick)
 convtune_add_test(cpu_safe test_safe.c)
 convtune_add_test(cpu_signal test_signal.c)
