@@ -58,11 +58,7 @@ static convtune_status compare(const ct_problem *problem, const convtune_run_arg
     CT_TRY(ct_check_aliasing(problem, &call, 0, 0, error));
     if (call.beta != 0 && !out_before && ct_tensor_elements(ct_problem_out(problem)))
         return ct_fail(error, CONVTUNE_INVALID, "out_before is NULL, but beta is not 0");
-    const ct_oracle_inputs inputs = {.a = call.a,
-                                     .b = call.b,
-                                     .bias = call.bias,
-                                     .old_out = call.beta != 0 ? out_before : NULL,
-                                     .effort = effort};
+    const ct_oracle_inputs inputs = {ct_host_inputs_of(&call, out_before), .effort = effort};
     const bool may_be_tf32 = ct_math_allows_tf32(problem->math) && problem->x.dtype == CONVTUNE_F32;
     ct_oracle oracle;
     CT_TRY(ct_oracle_create(problem, &inputs, NULL, &oracle, error));
@@ -72,7 +68,7 @@ static convtune_status compare(const ct_problem *problem, const convtune_run_arg
     }
     /* Another library's result may come from a transform with no guard. */
     const unsigned traits = CT_LOOSE | (may_be_tf32 ? CT_TF32 : 0);
-    *fraction = ct_oracle_judge(&oracle, call.out, call.alpha, call.beta, traits, error);
+    *fraction = ct_oracle_judge(&oracle, &call, traits, error);
     ct_oracle_destroy(&oracle);
     return CONVTUNE_OK;
 }

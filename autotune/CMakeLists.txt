@@ -7,5 +7,5 @@ convtune_add_objects(convtune_autotune
   slicing/budgets.c slicing/cuts.c slicing/fit.c slicing/halving.c slicing/layout.c
   slicing/offers.c slicing/prepare.c slicing/run.c
   verify/causal.c verify/data.c verify/judge.c verify/kinds.c verify/oracle.c verify/probing.c
-  verify/sampling.c
+  verify/fused_data.c verify/sampling.c verify/sums.c
   verify/scan.c verify/scratch.c verify/trial.c verify/uneven.c)

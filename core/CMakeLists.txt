@@ -1,4 +1,4 @@
 convtune_add_objects(convtune_core
   algorithm.c aliasing.c cgroup.c description.c device.c error.c fields.c free_memory.c fusion.c
-  host.c names.c overlap.c parse.c print.c problem.c reference.c stop.c text.c transfer.c
-  units.c validate.c)
+  host.c names.c overlap.c parse.c print.c problem.c reference.c reference_norm.c stop.c text.c
+  transfer.c units.c validate.c)

@@ -56,69 +56,180 @@ double ct_host_input_at(const ct_tensor *tensor, ct_host_input operand, int64_t 
     return next(&reader);
 }
 
-static line line_along(const ct_tensor *tensor, ct_host_input operand, const int64_t *start,
-                       int axis)
+ct_host_inputs ct_host_inputs_of(const ct_call *call, const void *old_out)
 {
-    return line_from(tensor, operand, ct_tensor_offset(tensor, start), tensor->stride[axis]);
+    ct_host_inputs inputs = {.slope = call->slope};
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        inputs.at[role].data = ct_roles[role].is_written ? NULL : call->operands[role];
+    inputs.at[CT_OUT].data = call->beta != 0 ? old_out : NULL;
+    return inputs;
 }
 
-static void add_terms(ct_terms *terms, line a, line b, int64_t count)
+/* The terms of one output so far. */
+typedef struct tally {
+    const ct_problem *problem;
+    const ct_host_inputs *inputs;
+    bool has_prologue;
+    ct_terms terms;
+    double drift[2];      /* what rounding all of a, or all of b, would add to the sum */
+    double drift_sizes;   /* the sum of the sizes of their parts, */
+    double drift_squares; /* and of their squares */
+} tally;
+
+static tally start_tally(const ct_problem *problem, const ct_host_inputs *inputs)
 {
-    double sum = 0, magnitude = 0, a_squares = 0, b_squares = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const double left = next(&a), right = next(&b);
-        sum += left * right;
-        magnitude += fabs(left * right);
-        a_squares += left * left;
-        b_squares += right * right;
+    return (tally){problem, inputs,
+                   .has_prologue = ct_fusion_features(&problem->fusion) & CT_WITH_PROLOGUES};
+}
+
+/* A kernel may round all of a prologue's results, none, or only those on some of its paths. The
+ * last is a random walk, since allowing for the worst would hide whole rows of a long sum. */
+static ct_terms finish_tally(tally *all)
+{
+    const double deviations = 6;
+    const double likely =
+        fabs(all->drift[CT_A]) + fabs(all->drift[CT_B]) + deviations * sqrt(all->drift_squares);
+    all->terms.slack += fmin(likely, all->drift_sizes);
+    return all->terms;
+}
+
+/* Elements of a or b, from `start` on, whose index along `axis` rises by `step`. */
+typedef struct run {
+    ct_role input;
+    const int64_t *start;
+    int axis;
+    int64_t step;
+} run;
+
+static line line_of(const tally *all, run along)
+{
+    const ct_tensor *tensor = ct_problem_operand(all->problem, along.input);
+    return line_from(tensor, all->inputs->at[along.input], ct_tensor_offset(tensor, along.start),
+                     along.step * tensor->stride[along.axis]);
+}
+
+/* Reads a run through its prologue, if it has one. */
+typedef struct factors {
+    run along;
+    bool has_prologue;
+    line raw;
+    const ct_factor *table;
+    int64_t table_at, table_step;
+    int64_t index[CT_AXES];
+} factors;
+
+static factors factors_of(const tally *all, run along)
+{
+    const ct_tensor *tensor = ct_problem_operand(all->problem, along.input);
+    factors made = {along, ct_has_prologue(&all->problem->fusion.prologue[along.input]),
+                    line_of(all, along), .table = all->inputs->tables[along.input]};
+    for (int axis = 0; axis < CT_AXES; axis++) {
+        made.index[axis] = along.start[axis];
+        made.table_at = made.table_at * tensor->size[axis] + along.start[axis];
+        made.table_step = axis == along.axis ? along.step : made.table_step * tensor->size[axis];
     }
-    terms->sum += sum;
-    terms->magnitude += magnitude;
-    terms->a_squares += a_squares;
-    terms->b_squares += b_squares;
+    return made;
 }
 
-static void add_padding(ct_terms *terms, line b, int64_t count)
+static inline ct_factor next_factor(const tally *all, factors *from)
 {
+    if (!from->has_prologue)
+        return (ct_factor){.value = next(&from->raw)};
+    if (from->table) {
+        from->table_at += from->table_step;
+        return from->table[from->table_at - from->table_step];
+    }
+    const ct_factor factor =
+        ct_reference_factor(all->problem, all->inputs, from->along.input, from->index);
+    from->index[from->along.axis] += from->along.step;
+    return factor;
+}
+
+static inline void add_product(ct_terms *terms, double a, double b)
+{
+    terms->sum += a * b;
+    terms->magnitude += fabs(a * b);
+    terms->a_squares += a * a;
+    terms->b_squares += b * b;
+}
+
+static inline void add_errors(tally *all, ct_factor a, ct_factor b)
+{
+    const double by_a = a.drift * b.value, by_b = a.value * b.drift;
+    all->terms.slack += a.slack * fabs(b.value) + fabs(a.value) * b.slack +
+                        (a.slack + fabs(a.drift)) * (b.slack + fabs(b.drift));
+    all->drift[CT_A] += by_a;
+    all->drift[CT_B] += by_b;
+    all->drift_sizes += fabs(by_a) + fabs(by_b);
+    all->drift_squares += by_a * by_a + by_b * by_b;
+}
+
+/* Each run is summed by itself, which keeps a long sum accurate. */
+static void add_part(ct_terms *terms, const ct_terms *part)
+{
+    terms->sum += part->sum;
+    terms->magnitude += part->magnitude;
+    terms->a_squares += part->a_squares;
+    terms->b_squares += part->b_squares;
+}
+
+static void add_terms(tally *all, run of_a, run of_b, int64_t count)
+{
+    ct_terms part = {0};
+    if (all->has_prologue) {
+        factors a = factors_of(all, of_a), b = factors_of(all, of_b);
+        for (int64_t i = 0; i < count; i++) {
+            const ct_factor left = next_factor(all, &a), right = next_factor(all, &b);
+            add_product(&part, left.value, right.value);
+            add_errors(all, left, right);
+        }
+    } else {
+        line a = line_of(all, of_a), b = line_of(all, of_b);
+        for (int64_t i = 0; i < count; i++)
+            add_product(&part, next(&a), next(&b));
+    }
+    add_part(&all->terms, &part);
+}
+
+static void add_padding(tally *all, run of_b, int64_t count)
+{
+    factors b = factors_of(all, of_b);
     for (int64_t i = 0; i < count; i++) {
-        const double value = next(&b);
+        const double value = next_factor(all, &b).value;
         if (isfinite(value))
-            terms->padded_squares += value * value;
+            all->terms.padded_squares += value * value;
         else
-            terms->padding_meets_nonfinite = true;
+            all->terms.padding_meets_nonfinite = true;
     }
 }
 
-static ct_terms forward(const ct_problem *problem, ct_host_input x, ct_host_input w,
-                        const int64_t *y_at)
+static void forward(tally *all, const int64_t *y_at)
 {
+    const ct_problem *problem = all->problem;
     const int64_t channels = problem->w.size[CT_CHANNEL];
     int64_t x_at[CT_AXES] = {y_at[CT_OUTER], y_at[CT_GROUP]};
     int64_t w_at[CT_AXES] = {y_at[CT_CHANNEL], y_at[CT_GROUP]};
-    ct_terms terms = {0};
     do {
         bool inside = true;
         for (int d = 0, axis = CT_DEPTH; d < CT_SPATIAL; d++, axis++) {
             x_at[axis] = input_position(problem, d, y_at[axis], w_at[axis]);
             inside = inside && is_inside(&problem->x, axis, x_at[axis]);
         }
-        const line weights = line_along(&problem->w, w, w_at, CT_CHANNEL);
+        const run weights = {CT_B, w_at, CT_CHANNEL, 1};
         if (inside)
-            add_terms(&terms, line_along(&problem->x, x, x_at, CT_CHANNEL), weights, channels);
+            add_terms(all, (run){CT_A, x_at, CT_CHANNEL, 1}, weights, channels);
         else
-            add_padding(&terms, weights, channels);
+            add_padding(all, weights, channels);
     } while (next_pixel(&problem->w, w_at));
-    return terms;
 }
 
 /* What lies beyond the ends of dy is its padding. The taps that a stride skips are no terms. */
-static ct_terms data_gradient(const ct_problem *problem, ct_host_input y, ct_host_input w,
-                              const int64_t *x_at)
+static void data_gradient(tally *all, const int64_t *x_at)
 {
+    const ct_problem *problem = all->problem;
     const int64_t channels = problem->w.size[CT_OUTER];
     int64_t y_at[CT_AXES] = {x_at[CT_OUTER], x_at[CT_GROUP]};
     int64_t w_at[CT_AXES] = {0, x_at[CT_GROUP], x_at[CT_CHANNEL]};
-    ct_terms terms = {0};
     do {
         bool reached = true, inside = true;
         for (int d = 0, axis = CT_DEPTH; d < CT_SPATIAL && reached; d++, axis++) {
@@ -129,13 +240,12 @@ static ct_terms data_gradient(const ct_problem *problem, ct_host_input y, ct_hos
         }
         if (!reached)
             continue;
-        const line weights = line_along(&problem->w, w, w_at, CT_OUTER);
+        const run weights = {CT_B, w_at, CT_OUTER, 1};
         if (inside)
-            add_terms(&terms, line_along(&problem->y, y, y_at, CT_CHANNEL), weights, channels);
+            add_terms(all, (run){CT_A, y_at, CT_CHANNEL, 1}, weights, channels);
         else
-            add_padding(&terms, weights, channels);
+            add_padding(all, weights, channels);
     } while (next_pixel(&problem->w, w_at));
-    return terms;
 }
 
 /* Outputs from `first` up to `end`. */
@@ -153,33 +263,32 @@ static stretch unpadded_outputs(const ct_problem *problem, int d, int64_t tap)
 }
 
 /* One row of dy, of which only the part `unpadded` meets x. */
-static void add_row(ct_terms *terms, const ct_problem *problem, ct_host_input x, ct_host_input y,
-                    const int64_t *w_at, const int64_t *row, stretch unpadded)
+static void add_row(tally *all, const int64_t *w_at, const int64_t *row, stretch unpadded)
 {
-    const int64_t y_row = ct_tensor_offset(&problem->y, row), y_step = problem->y.stride[CT_WIDTH];
-    const int64_t after = problem->y.size[CT_WIDTH] - unpadded.end;
+    const ct_problem *problem = all->problem;
+    int64_t y_at[CT_AXES];
+    memcpy(y_at, row, sizeof y_at);
+    const run of_y = {CT_B, y_at, CT_WIDTH, 1};
     if (unpadded.first > 0)
-        add_padding(terms, line_from(&problem->y, y, y_row, y_step), unpadded.first);
-    if (after > 0)
-        add_padding(terms, line_from(&problem->y, y, y_row + unpadded.end * y_step, y_step), after);
+        add_padding(all, of_y, unpadded.first);
+    y_at[CT_WIDTH] = unpadded.end;
+    if (unpadded.end < problem->y.size[CT_WIDTH])
+        add_padding(all, of_y, problem->y.size[CT_WIDTH] - unpadded.end);
     const int64_t count = unpadded.end - unpadded.first;
     if (count == 0)
         return;
+    y_at[CT_WIDTH] = unpadded.first;
     int64_t x_at[CT_AXES] = {row[CT_OUTER], w_at[CT_GROUP], w_at[CT_CHANNEL]};
     for (int d = 0, axis = CT_DEPTH; d < CT_SPATIAL; d++, axis++)
-        x_at[axis] =
-            input_position(problem, d, axis == CT_WIDTH ? unpadded.first : row[axis], w_at[axis]);
-    const int64_t x_step = count > 1 ? problem->stride[2] * problem->x.stride[CT_WIDTH] : 0;
-    add_terms(terms, line_from(&problem->x, x, ct_tensor_offset(&problem->x, x_at), x_step),
-              line_from(&problem->y, y, y_row + unpadded.first * y_step, y_step), count);
+        x_at[axis] = input_position(problem, d, y_at[axis], w_at[axis]);
+    add_terms(all, (run){CT_A, x_at, CT_WIDTH, count > 1 ? problem->stride[2] : 0}, of_y, count);
 }
 
-static ct_terms filter_gradient(const ct_problem *problem, ct_host_input x, ct_host_input y,
-                                const int64_t *w_at)
+static void filter_gradient(tally *all, const int64_t *w_at)
 {
+    const ct_problem *problem = all->problem;
     const int64_t *size = problem->y.size;
     const stretch columns = unpadded_outputs(problem, 2, w_at[CT_WIDTH]);
-    ct_terms terms = {0};
     for (int64_t image = 0; image < size[CT_OUTER]; image++)
         for (int64_t depth = 0; depth < size[CT_DEPTH]; depth++)
             for (int64_t row = 0; row < size[CT_HEIGHT]; row++) {
@@ -188,25 +297,45 @@ static ct_terms filter_gradient(const ct_problem *problem, ct_host_input x, ct_h
                 const int64_t x_row = input_position(problem, 1, row, w_at[CT_HEIGHT]);
                 const bool inside = is_inside(&problem->x, CT_DEPTH, x_depth) &&
                                     is_inside(&problem->x, CT_HEIGHT, x_row);
-                add_row(&terms, problem, x, y, w_at, y_at, inside ? columns : (stretch){0});
+                add_row(all, w_at, y_at, inside ? columns : (stretch){0});
             }
-    return terms;
 }
 
-ct_terms ct_reference_terms(const ct_problem *problem, ct_host_input a, ct_host_input b,
+ct_terms ct_reference_terms(const ct_problem *problem, const ct_host_inputs *inputs,
                             const int64_t index[CT_AXES])
 {
+    tally all = start_tally(problem, inputs);
     switch (problem->pass) {
-    case CONVTUNE_DGRAD: return data_gradient(problem, a, b, index);
-    case CONVTUNE_WGRAD: return filter_gradient(problem, a, b, index);
-    default: return forward(problem, a, b, index);
+    case CONVTUNE_DGRAD: data_gradient(&all, index); break;
+    case CONVTUNE_WGRAD: filter_gradient(&all, index); break;
+    default: forward(&all, index);
     }
+    return finish_tally(&all);
+}
+
+ct_terms ct_reference_bias_terms(const ct_problem *problem, const ct_host_inputs *inputs,
+                                 int64_t group, int64_t channel)
+{
+    const int64_t *size = problem->y.size, rows = size[CT_DEPTH] * size[CT_HEIGHT];
+    tally all = start_tally(problem, inputs);
+    for (int64_t row = 0; row < size[CT_OUTER] * rows; row++) {
+        const int64_t y_at[CT_AXES] = {row / rows, group, channel, row % rows / size[CT_HEIGHT],
+                                       row % size[CT_HEIGHT]};
+        factors b = factors_of(&all, (run){CT_B, y_at, CT_WIDTH, 1});
+        ct_terms part = {0};
+        for (int64_t i = 0; i < size[CT_WIDTH]; i++) {
+            const ct_factor factor = next_factor(&all, &b);
+            add_product(&part, 1, factor.value);
+            add_errors(&all, (ct_factor){.value = 1}, factor);
+        }
+        add_part(&all.terms, &part);
+    }
+    return finish_tally(&all);
 }
 
 double ct_reference_sum(const ct_problem *problem, const void *a, const void *b,
                         const int64_t index[CT_AXES])
 {
-    return ct_reference_terms(problem, (ct_host_input){.data = a}, (ct_host_input){.data = b},
-                              index)
-        .sum;
+    const ct_host_inputs inputs = {.at = {[CT_A].data = a, [CT_B].data = b}};
+    return ct_reference_terms(problem, &inputs, index).sum;
 }

@@ -1,7 +1,7 @@
 /* The naive f64 reference that every algorithm is judged by. */
 #pragma once
 
-#include "core/problem.h"
+#include "core/call.h"
 
 /* An input in host memory. */
 typedef struct ct_host_input {
@@ -13,19 +13,70 @@ typedef struct ct_host_input {
 
 double ct_host_input_at(const ct_tensor *tensor, ct_host_input operand, int64_t offset);
 
-/* One output's terms: the products of a and b that its definition sums. */
+/* An element after its prologue, and how a right kernel's may differ. */
+typedef struct ct_factor {
+    double value;
+    double drift; /* what rounding to the input's type would add */
+    double slack; /* the most that the prologue's own arithmetic costs */
+} ct_factor;
+
+/* All that a call reads. CT_OUT is the old output, or NULL if beta will be 0. */
+typedef struct ct_host_inputs {
+    ct_host_input at[CT_ROLES];
+    double slope;
+    bool norms_are_exact; /* the data is such that no type rounds a norm's result */
+    /* Optional, for a and b: ct_reference_factor() of every element, with the last axis fastest. */
+    ct_factor *tables[2];
+} ct_host_inputs;
+
+ct_host_inputs ct_host_inputs_of(const ct_call *call, const void *old_out);
+
+/* `input` is CT_A or CT_B. */
+ct_factor ct_reference_factor(const ct_problem *problem, const ct_host_inputs *inputs,
+                              ct_role input, const int64_t index[CT_AXES]);
+
+/* What the gate knows at an element of `out`. Without a norm, its center is 0 and its scale 1. */
+typedef struct ct_gate_point {
+    double centered, scale;
+    double argument, slack; /* of the derivative */
+} ct_gate_point;
+
+ct_gate_point ct_reference_gate(const ct_problem *problem, const ct_host_inputs *inputs,
+                                const int64_t index[CT_AXES]);
+
+/* One output's terms: the products of a and b, after their prologues, that its definition sums. */
 typedef struct ct_terms {
     double sum;
     double magnitude; /* the sum of their absolute values */
+    double slack;     /* what a right kernel's prologues may change in the sum */
     double a_squares, b_squares;
     /* Of the elements of b that meet padding, which a kernel may take for terms with a zero. */
     double padded_squares;
     bool padding_meets_nonfinite;
 } ct_terms;
 
-ct_terms ct_reference_terms(const ct_problem *problem, ct_host_input a, ct_host_input b,
+ct_terms ct_reference_terms(const ct_problem *problem, const ct_host_inputs *inputs,
                             const int64_t index[CT_AXES]);
 
-/* The sum of products for the element of `out` at `index`. `a` and `b` are host memory. */
+/* The terms of a bias gradient, for which `a` is all ones. */
+ct_terms ct_reference_bias_terms(const ct_problem *problem, const ct_host_inputs *inputs,
+                                 int64_t group, int64_t channel);
+
+/* The sum of products for the element of `out` at `index`, in a problem with no prologue. `a` and
+ * `b` are host memory. */
 double ct_reference_sum(const ct_problem *problem, const void *a, const void *b,
                         const int64_t index[CT_AXES]);
+
+/* The most by which an activation magnifies an error. */
+double ct_steepest_slope(convtune_activation activation, double slope);
+
+/* Whether it gives its argument or a constant, and its derivative 0 or 1, so that nothing rounds.
+ */
+static inline bool ct_only_clamps(convtune_activation activation)
+{
+    return activation <= CONVTUNE_RELU || activation == CONVTUNE_RELU6;
+}
+
+/* The most that working out an activation or its derivative may cost, in roundings. The f32 series
+ * of GELU and SiLU take about five. */
+enum { CT_ACTIVATION_ROUNDINGS = 16 };

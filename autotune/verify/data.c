@@ -7,7 +7,7 @@
 
 const char *const ct_data_names[] = {"random", "positive", "signs",  "spikes", "masked",
                                      "sparse", "decay",    "pruned", "whole",  "nonfinite",
-                                     "huge",   "tiny",     "causal", NULL};
+                                     "huge",   "tiny",     "causal", "offset", NULL};
 _Static_assert(CT_COUNT(ct_data_names) == CT_DATA_KINDS + 1, "every kind has a name");
 
 /* A prime, at which no index error is likely to hide. It differs between neighbouring seeds, so
@@ -42,7 +42,7 @@ static double draw(const ct_brush *brush, uint64_t seed, int64_t place)
         return brush->scale * (sixteenths - 15 * (sixteenths < 8)) / 16;
     }
     case CT_DATA_WHOLE: return rint(brush->scale * (2 * unit - 1));
-    default: return brush->scale * (2 * unit - 1);
+    default: return brush->offset + brush->scale * (2 * unit - 1);
     }
 }
 

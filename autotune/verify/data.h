@@ -22,6 +22,7 @@ typedef enum ct_data {
     CT_DATA_HUGE,
     CT_DATA_TINY,
     CT_DATA_CAUSAL,
+    CT_DATA_OFFSET, /* only for a fusion: means far larger than the deviations */
     CT_DATA_KINDS
 } ct_data;
 
@@ -54,6 +55,7 @@ typedef struct ct_brush {
     ct_data kind; /* random, positive, signs, or whole: random values rounded after scaling */
     double scale;
     bool is_constant; /* every value is `scale` itself */
+    double offset;    /* is added to random values */
     double zeros;     /* the share of values that are zero instead */
 } ct_brush;
 

@@ -3,6 +3,7 @@
 
 #include "autotune/verify/causal.h"
 #include "core/names.h"
+#include "core/operands.h"
 
 #include <stdio.h>
 
@@ -39,10 +40,18 @@ bool ct_data_needs_contract(ct_data kind)
            kind == CT_DATA_CAUSAL;
 }
 
+static bool has_norm(const ct_fusion *fusion)
+{
+    return fusion->prologue[CT_A].norm || fusion->prologue[CT_B].norm || fusion->gate_norm ||
+           fusion->statistics;
+}
+
 static bool applies(ct_data kind, const ct_problem *problem, bool owes_contract)
 {
     if (!ct_data_is_uneven(kind))
         return true;
+    if (kind == CT_DATA_OFFSET && !has_norm(&problem->fusion))
+        return false;
     return !ct_problem_is_empty(problem) && (owes_contract || !ct_data_needs_contract(kind)) &&
            (kind != CT_DATA_CAUSAL || ct_can_test_causality(problem));
 }
@@ -63,6 +72,7 @@ unsigned ct_kinds_for(ct_kinds kinds, const ct_problem *problem, bool owes_contr
     if (kinds.rotates) {
         chosen |= 1U << CT_DATA_RANDOM | 1U << CT_DATA_SIGNS;
         chosen |= ct_problem_terms(problem) > SHORT_SUM ? 1U << CT_DATA_POSITIVE : 0;
+        chosen |= problem->fusion.statistics ? 1U << CT_DATA_OFFSET : 0;
         chosen |= count ? 1U << uneven[ct_random_between(&seed, 0, count - 1)] : 0;
     }
     /* No data of an empty problem is uneven, but its output must still be written. */

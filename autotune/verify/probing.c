@@ -1,13 +1,18 @@
 /* Makes a trial's inputs and inspects its output on the device. */
 #include "autotune/verify/probing.h"
 
-#include "autotune/verify/walk.h"
+#include "autotune/verify/sums.h"
 #include "core/probe.h"
+
+#include <stdlib.h>
 
 _Static_assert((int)CT_PROBE_AXES >= (int)CT_AXES, "a probe can walk any tensor");
 
 /* Smaller tensors cross the bus in about the time of the probe's own round trips. */
 static const double least_bytes = 1 << 18;
+
+/* Elements of a slot in one round trip: what the samples leave of CT_PROBER_BYTES. */
+enum { SLOT_PIECE = 1 << 14 };
 
 bool ct_probing_pays(const ct_device *device, const ct_problem *problem)
 {
@@ -34,6 +39,11 @@ static convtune_status create_buffers(ct_scratch *scratch, const ct_prober_reque
     CT_TRY(create_words(scratch, request->samples, sizeof(int64_t), &prober->offsets, error));
     CT_TRY(create_words(scratch, request->samples, ct_dtype_bytes(request->out->dtype),
                         &prober->values, error));
+    if (request->has_slots) {
+        CT_TRY(create_words(scratch, SLOT_PIECE, sizeof(int64_t), &prober->slot_offsets, error));
+        CT_TRY(create_words(scratch, SLOT_PIECE, ct_dtype_bytes(request->out->dtype),
+                            &prober->slot_values, error));
+    }
     return create_words(scratch, CT_PROBE_TALLIES, sizeof(int64_t), &prober->tallies, error);
 }
 
@@ -55,6 +65,10 @@ void ct_prober_destroy(ct_scratch *scratch, ct_prober *prober)
     ct_buffer_destroy(scratch, &prober->offsets);
     ct_buffer_destroy(scratch, &prober->values);
     ct_buffer_destroy(scratch, &prober->tallies);
+    ct_buffer_destroy(scratch, &prober->slot_offsets);
+    ct_buffer_destroy(scratch, &prober->slot_values);
+    free(prober->slots);
+    prober->slots = NULL;
 }
 
 static ct_words all_words(const ct_buffer *buffer, int64_t word_bytes)
@@ -86,12 +100,12 @@ static bool fill_their_span(const ct_words *words)
 }
 
 convtune_status ct_probe_fill(ct_scratch *scratch, const ct_buffer *pattern,
-                              const ct_tensor *tensor, const ct_buffer *buffer, ct_data kind,
+                              const ct_tensor *tensor, const ct_buffer *buffer, ct_brush brush,
                               uint64_t seed, ct_error *error)
 {
     const ct_words elements = elements_of(tensor, buffer);
     const ct_tensor period = ct_first_period(tensor, ct_period(seed));
-    ct_fill(&period, pattern->mirror, kind, seed);
+    ct_paint(&period, pattern->mirror, brush, seed);
     ct_buffer filled = *pattern;
     filled.bytes = ct_tensor_elements(&period) * elements.bytes;
     CT_TRY(ct_buffer_upload(scratch, &filled, error));
@@ -152,6 +166,50 @@ convtune_status ct_probe_output(ct_scratch *scratch, const ct_prober *prober, co
     result->values = prober->values.mirror;
     result->is_gathered = true;
     return ct_buffer_download(scratch, &prober->values, error);
+}
+
+/* Fetches the elements at the first `count` slot offsets. */
+static convtune_status fetch_piece(ct_scratch *scratch, const ct_prober *prober,
+                                   const ct_buffer *buffer, int64_t count, char **to,
+                                   ct_error *error)
+{
+    const int64_t word_bytes = prober->slot_values.bytes / SLOT_PIECE;
+    ct_buffer offsets = prober->slot_offsets, values = prober->slot_values;
+    offsets.bytes = count * (int64_t)sizeof(int64_t);
+    values.bytes = count * word_bytes;
+    const ct_words words = all_words(&values, word_bytes);
+    CT_TRY(ct_buffer_upload(scratch, &offsets, error));
+    CT_TRY(scratch->device->ops->probe->gather(scratch->device, &words, buffer->data,
+                                               (const int64_t *)offsets.data, scratch->stream,
+                                               error));
+    CT_TRY(ct_buffer_download(scratch, &values, error));
+    memcpy(*to, values.mirror, values.bytes);
+    *to += values.bytes;
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_probe_slots(ct_scratch *scratch, ct_prober *prober, const ct_oracle *oracle,
+                               const ct_buffer *buffer, ct_result *result, ct_error *error)
+{
+    const ct_tensor *out = ct_problem_out(oracle->problem);
+    free(prober->slots);
+    result->slot_values = prober->slots =
+        malloc(oracle->slot_count * ct_slot_elements(oracle->problem) * ct_dtype_bytes(out->dtype));
+    char *to = prober->slots;
+    if (!to)
+        return ct_fail_host_memory(error);
+    int64_t *offsets = (int64_t *)prober->slot_offsets.mirror, count = 0;
+    const int64_t origin = ct_tensor_origin(out);
+    for (const ct_slot *slot = oracle->slots; slot < oracle->slots + oracle->slot_count; slot++)
+        for (ct_walk at = ct_slot_walk(oracle->problem, slot); at.more; ct_walk_step(&at))
+            for (int64_t i = 0; i < at.length; i++) {
+                if (count == SLOT_PIECE) {
+                    CT_TRY(fetch_piece(scratch, prober, buffer, count, &to, error));
+                    count = 0;
+                }
+                offsets[count++] = origin + at.offset + i * at.stride;
+            }
+    return fetch_piece(scratch, prober, buffer, count, &to, error);
 }
 
 convtune_status ct_probe_guards(ct_scratch *scratch, const ct_prober *prober,

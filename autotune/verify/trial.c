@@ -2,6 +2,8 @@
 #include "autotune/verify/trial.h"
 
 #include "autotune/verify/causal.h"
+#include "autotune/verify/fused_data.h"
+#include "autotune/verify/sums.h"
 #include "core/aliasing.h"
 
 #include <math.h>
@@ -46,13 +48,25 @@ static bool is_input(const ct_trial *trial, ct_role role)
 
 static bool has_mirror(const ct_trial *trial, ct_role role)
 {
-    return !trial->is_probed || (trial->is_lent && !ct_roles[role].is_written);
+    return !trial->is_probed || ct_roles[role].is_vector ||
+           (trial->is_lent && !ct_roles[role].is_written);
+}
+
+static bool is_written_vector(const ct_trial *trial, ct_role role)
+{
+    return ct_roles[role].is_written && ct_roles[role].is_vector && tensor_of(trial, role);
+}
+
+static int64_t promised_alignment(const ct_trial *trial, ct_role role)
+{
+    const int64_t of_tensors = ct_roles[role].is_vector ? 1 : trial->setup.problem->alignment;
+    return ct_max(of_tensors, ct_dtype_bytes(tensor_of(trial, role)->dtype));
 }
 
 static convtune_status allocate_tensor(ct_trial *trial, ct_role role, ct_error *error)
 {
     const ct_tensor *tensor = tensor_of(trial, role);
-    const int64_t promised = ct_max(trial->setup.problem->alignment, ct_dtype_bytes(tensor->dtype));
+    const int64_t promised = promised_alignment(trial, role);
     const int64_t misalignment =
         trial->setup.thorough || promised < CT_MAX_ALIGNMENT ? promised : 0;
     const ct_buffer_request request = {.bytes = span_bytes(tensor),
@@ -67,9 +81,11 @@ static convtune_status allocate_tensor(ct_trial *trial, ct_role role, ct_error *
 static bool create_prober(ct_trial *trial)
 {
     ct_prober_request request = {.out = tensor_of(trial, CT_OUT),
-                                 .samples = ct_count_samples(trial->setup.problem, tuning_effort)};
+                                 .samples = ct_count_samples(trial->setup.problem, tuning_effort),
+                                 .has_slots = ct_has_sums_of_out(trial->setup.problem)};
     for (ct_role role = 0; role < CT_ROLES && !trial->is_lent; role++)
-        request.inputs[role] = is_input(trial, role) ? tensor_of(trial, role) : NULL;
+        request.inputs[role] =
+            is_input(trial, role) && !ct_roles[role].is_vector ? tensor_of(trial, role) : NULL;
     ct_error why;
     if (ct_prober_create(&trial->scratch, &request, &trial->prober, &why) == CONVTUNE_OK)
         return true;
@@ -113,18 +129,16 @@ static bool uses_old_out(const ct_trial *trial)
     return trial->setup.thorough && trial->data == CT_DATA_RANDOM;
 }
 
-static uint64_t seed_of(const ct_trial *trial, ct_role role)
-{
-    return trial->setup.seed * CT_ROLES + role;
-}
-
 static void fill(ct_trial *trial, ct_role role)
 {
-    const uint64_t seed = seed_of(trial, role);
-    if (ct_data_is_uneven(trial->data))
-        ct_fill_addend(tensor_of(trial, role), on_host(trial, role), trial->data, seed);
-    else
-        ct_fill(tensor_of(trial, role), on_host(trial, role), trial->data, seed);
+    ct_fill_operand(trial->setup.problem, role, on_host(trial, role), trial->data,
+                    trial->setup.seed);
+}
+
+/* The default would hide what is wrong on the negative side. Above 1, a maximum gets it wrong. */
+static double choose_slope(const ct_trial *trial)
+{
+    return trial->setup.thorough && trial->data == CT_DATA_RANDOM ? 1.5 : 0.25;
 }
 
 static double effort(const ct_trial *trial)
@@ -153,28 +167,24 @@ static ct_host_input operand_of(const ct_trial *trial, ct_role role)
 {
     if (has_mirror(trial, role))
         return (ct_host_input){.data = on_host(trial, role)};
-    return (ct_host_input){trial->prober.patterns[role].mirror, ct_period(seed_of(trial, role))};
+    return (ct_host_input){trial->prober.patterns[role].mirror,
+                           ct_period(ct_operand_seed(trial->setup.seed, role))};
 }
 
 static convtune_status consult_reference(ct_trial *trial, ct_error *error)
 {
     if (uses_old_out(trial))
         fill(trial, CT_OUT);
-    const ct_host_input a = operand_of(trial, CT_A), b = operand_of(trial, CT_B);
-    const ct_host_input bias = operand_of(trial, CT_BIAS);
-    const ct_oracle_inputs inputs = {.a = a.data,
-                                     .b = b.data,
-                                     .bias = bias.data,
-                                     .a_period = a.period,
-                                     .b_period = b.period,
-                                     .bias_period = bias.period,
-                                     .old_out = uses_old_out(trial) ? on_host(trial, CT_OUT) : NULL,
-                                     .data = trial->data,
-                                     .landmarks = &trial->landmarks,
-                                     .is_lent = trial->is_lent,
-                                     .holds_all = trial->setup.holds_all,
-                                     .effort = effort(trial),
-                                     .seed = trial->setup.seed};
+    ct_oracle_inputs inputs = {.operands.slope = choose_slope(trial),
+                               .data = trial->data,
+                               .landmarks = &trial->landmarks,
+                               .is_lent = trial->is_lent,
+                               .holds_all = trial->setup.holds_all,
+                               .effort = effort(trial),
+                               .seed = trial->setup.seed};
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        if (is_input(trial, role) || (role == CT_OUT && uses_old_out(trial)))
+            inputs.operands.at[role] = operand_of(trial, role);
     trial->inputs_checksum = checksum_inputs(trial);
     ct_oracle_destroy(&trial->oracle);
     CT_TRY(
@@ -188,7 +198,9 @@ static convtune_status load_input(ct_trial *trial, ct_role role, ct_error *error
 {
     if (!has_mirror(trial, role))
         return ct_probe_fill(&trial->scratch, &trial->prober.patterns[role], tensor_of(trial, role),
-                             &trial->tensors[role], trial->data, seed_of(trial, role), error);
+                             &trial->tensors[role],
+                             ct_even_brush(trial->setup.problem, role, trial->data),
+                             ct_operand_seed(trial->setup.seed, role), error);
     if (!ct_roles[role].is_factor || !ct_data_is_uneven(trial->data))
         fill(trial, role);
     return ct_buffer_upload(&trial->scratch, &trial->tensors[role], error);
@@ -216,7 +228,7 @@ static convtune_status borrow_tensor(ct_trial *trial, ct_role role, const void *
                                      ct_error *error)
 {
     const ct_tensor *tensor = tensor_of(trial, role);
-    const int64_t promised = ct_max(trial->setup.problem->alignment, ct_dtype_bytes(tensor->dtype));
+    const int64_t promised = promised_alignment(trial, role);
     if (!data || (uintptr_t)data % promised)
         return ct_fail(error, CONVTUNE_UNSUPPORTED, "a lent tensor is missing or misaligned");
     const ct_buffer_request request = {span_bytes(tensor), .mirrored = has_mirror(trial, role)};
@@ -228,6 +240,8 @@ static convtune_status borrow_all(ct_trial *trial, const convtune_run_args *lent
 {
     const ct_call call = ct_call_of(lent);
     for (ct_role role = 0; role < CT_ROLES; role++) {
+        if (is_written_vector(trial, role))
+            CT_TRY(allocate_tensor(trial, role, error));
         if (!is_input(trial, role))
             continue;
         CT_TRY(borrow_tensor(trial, role, call.operands[role], error));
@@ -295,6 +309,7 @@ static convtune_status run_once(ct_trial *trial, const ct_executable *executable
     timed_run run = {.executable = executable,
                      .call = {.alpha = alpha,
                               .beta = beta,
+                              .slope = choose_slope(trial),
                               .workspace = trial->workspace.data,
                               .packed_b = trial->packed_b.data,
                               .stream = trial->setup.stream,
@@ -326,6 +341,12 @@ static convtune_status reset_outputs(ct_trial *trial, bool with_old_out, ct_erro
     CT_TRY(with_old_out ? ct_buffer_upload(&trial->scratch, out, error)
                         : ct_buffer_poison(&trial->scratch, out, error));
     CT_TRY(ct_buffer_set_guards(&trial->scratch, out, error));
+    for (ct_role role = 0; role < CT_ROLES; role++) {
+        if (!is_written_vector(trial, role))
+            continue;
+        CT_TRY(ct_buffer_poison(&trial->scratch, &trial->tensors[role], error));
+        CT_TRY(ct_buffer_set_guards(&trial->scratch, &trial->tensors[role], error));
+    }
     CT_TRY(ct_buffer_poison(&trial->scratch, &trial->workspace, error));
     return ct_buffer_set_guards(&trial->scratch, &trial->workspace, error);
 }
@@ -345,6 +366,13 @@ static convtune_status find_trespass(ct_trial *trial, const char **trespass, ct_
     CT_TRY(check_guards(trial, &trial->tensors[CT_OUT], &intact, error));
     if (!intact)
         *trespass = "wrote outside its output";
+    for (ct_role role = 0; role < CT_ROLES; role++) {
+        if (!is_written_vector(trial, role))
+            continue;
+        CT_TRY(check_guards(trial, &trial->tensors[role], &intact, error));
+        if (!intact)
+            *trespass = "wrote outside a vector of its sums";
+    }
     CT_TRY(check_guards(trial, &trial->workspace, &intact, error));
     if (!intact)
         *trespass = "wrote outside its workspace";
@@ -367,6 +395,14 @@ static convtune_status inspect_output(ct_trial *trial, ct_result *result, bool *
 {
     const ct_tensor *out = tensor_of(trial, CT_OUT);
     const ct_buffer *buffer = &trial->tensors[CT_OUT];
+    const ct_sum_roles sums = ct_sum_roles_of(trial->setup.problem);
+    for (int i = 0; i < sums.count; i++) {
+        CT_TRY(ct_buffer_download(&trial->scratch, &trial->tensors[sums.first + i], error));
+        result->sums[i] = on_host(trial, sums.first + i);
+    }
+    if (trial->is_probed && ct_has_sums_of_out(trial->setup.problem))
+        CT_TRY(
+            ct_probe_slots(&trial->scratch, &trial->prober, &trial->oracle, buffer, result, error));
     if (trial->is_probed)
         return ct_probe_output(&trial->scratch, &trial->prober, out, buffer, result,
                                gaps_are_poison, error);

@@ -28,7 +28,7 @@ typedef struct ct_trial {
     int64_t workspace_capacity;
     ct_buffer packed_b; /* only while a packed run is verified */
     ct_prober prober;
-    bool is_probed; /* then only lent inputs have a mirror */
+    bool is_probed; /* then only vectors and lent inputs have a mirror */
     bool is_lent;
     bool candidate_failed; /* the latest error is the candidate's, not a fill's or a copy's */
     ct_data data;

@@ -307,6 +307,32 @@ static void fill_tiny(canvas *on)
     add_feature(on, tiny, an_element(on, tiny), constant_near(on, tiny, level + 16));
 }
 
+/* The deviation is a thousandth of the mean. */
+static const ct_brush far_from_zero = {.kind = CT_DATA_RANDOM, .scale = 1.73e-3, .offset = 1};
+
+/* Values near 1. A filter averages the channels under one tap for each output, which is the one
+ * that padding reaches last, so that the outputs are as alike as the inputs. */
+static void fill_offset(canvas *on)
+{
+    const ct_problem *problem = on->problem;
+    paint_both(on, far_from_zero, is_filter(on, B) ? eraser : far_from_zero);
+    if (!is_filter(on, B))
+        return;
+    const bool is_forward = problem->pass == CONVTUNE_FWD;
+    ct_box taps = all_of(on, B);
+    for (int d = 0, axis = CT_DEPTH; d < CT_SPATIAL; d++, axis++) {
+        const int64_t count = ct_min(is_forward ? 1 : problem->stride[d], taps.end[axis]);
+        const int64_t unpadded = ct_ceil_div(ct_max(problem->pad_low[d], 0), problem->dilation[d]);
+        taps.first[axis] = ct_min(unpadded, taps.end[axis] - count);
+        taps.end[axis] = taps.first[axis] + count;
+    }
+    const double channels = (double)taps.end[is_forward ? CT_CHANNEL : CT_OUTER];
+    paint(on, B, taps,
+          (ct_brush){.kind = CT_DATA_POSITIVE,
+                     .scale = 1.7 / channels,
+                     .is_constant = !is_forward && ct_problem_phases(problem) > 1});
+}
+
 ct_landmarks ct_fill_uneven(const ct_problem *problem, void *a, void *b, ct_data kind,
                             uint64_t seed)
 {
@@ -319,6 +345,7 @@ ct_landmarks ct_fill_uneven(const ct_problem *problem, void *a, void *b, ct_data
         [CT_DATA_PRUNED] = {add_pruning, true},      [CT_DATA_WHOLE] = {fill_whole, false},
         [CT_DATA_NONFINITE] = {add_nonfinite, true}, [CT_DATA_HUGE] = {fill_huge, false},
         [CT_DATA_TINY] = {fill_tiny, false},         [CT_DATA_CAUSAL] = {NULL, true},
+        [CT_DATA_OFFSET] = {fill_offset, false},
     };
     canvas on = {.problem = problem,
                  .tensors = {ct_problem_a(problem), ct_problem_b(problem)},
@@ -340,11 +367,11 @@ void ct_fill_addend(const ct_tensor *tensor, void *data, ct_data kind, uint64_t 
                             .scale = 1,
                             .zeros = kind == CT_DATA_TINY ? 1 : 0.5};
     ct_poison_gaps(tensor, data);
-    ct_paint(tensor, data, brush, seed);
+    ct_paint(tensor, data, kind == CT_DATA_OFFSET ? far_from_zero : brush, seed);
 }
 
 bool ct_data_takes_scaling(ct_data kind, uint64_t seed)
 {
     return kind != CT_DATA_WHOLE && kind != CT_DATA_TINY && kind != CT_DATA_CAUSAL &&
-           (seed + kind) % 2 == 0;
+           kind != CT_DATA_OFFSET && (seed + kind) % 2 == 0;
 }

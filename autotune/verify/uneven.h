@@ -19,7 +19,7 @@ typedef struct ct_landmarks {
 ct_landmarks ct_fill_uneven(const ct_problem *problem, void *a, void *b, ct_data kind,
                             uint64_t seed);
 
-/* Fills a bias or an old output for that kind of data. */
+/* Fills a bias, an old output or another addend for that kind of data. */
 void ct_fill_addend(const ct_tensor *tensor, void *data, ct_data kind, uint64_t seed);
 
 /* Whether to run with an alpha and a beta: for half of the seeds, where they blunt nothing. */

@@ -109,6 +109,35 @@ static void random_problems_are_right(void **state)
     }
 }
 
+static void random_fused_problems_are_right(void **state)
+{
+    (void)state;
+    for (int threads = 1; threads <= 3; threads += 2) {
+        convtune_context *context = cpu_context(threads);
+        assert_true(
+            tester_sweep(context, "cpu.safe", TRY_ANY, 30, test_random_fused_line, threads) == 1);
+        tester_sweep(context, NULL, TRY_CHECK, 100, test_random_fused_line,
+                     4 * test_seed() + threads);
+        convtune_context_destroy(context);
+    }
+}
+
+static void random_fused_problems_are_right_on_a_gpu(void **state)
+{
+    (void)state;
+#ifdef HAS_GPU
+    convtune_context *context = gpu_start_model(90, 1);
+    const bool fuses = ct_only_with(CT_WITH_FUSION, context->tuner.known_good->features);
+    if (fuses)
+        assert_true(tester_sweep(context, "cuda.safe", TRY_ANY, 20, test_random_fused_line,
+                                 test_seed()) == 1);
+    gpu_finish(context);
+    if (fuses)
+        return;
+#endif
+    skip();
+}
+
 /* A check runs each candidate on several kinds of data, which on the largest takes half a minute.
  */
 static unsigned ways_for(const ct_problem *problem)
@@ -154,6 +183,8 @@ int main(void)
         cmocka_unit_test(every_gpu_variant_takes_what_it_was_written_for),
         cmocka_unit_test(whatever_declines_everything_is_found),
         cmocka_unit_test(random_problems_are_right),
+        cmocka_unit_test(random_fused_problems_are_right),
+        cmocka_unit_test(random_fused_problems_are_right_on_a_gpu),
         cmocka_unit_test(reported_problems_are_right),
         cmocka_unit_test(long_sums_are_right),
     };

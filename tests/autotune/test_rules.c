@@ -164,7 +164,7 @@ static void fast_math_owes_only_the_overall_bound(void **state)
 static void the_rotation_reaches_every_kind(void **state)
 {
     (void)state;
-    convtune_problem *problem = test_problem("conv n=1 c=200 in=9 k=4 filter=3");
+    convtune_problem *problem = test_problem("conv n=1 c=200 in=9 k=4 filter=3 a_norm=channel");
     ct_kinds kinds;
     ct_error error;
     assert_int_equal(ct_read_kinds("rotate", &kinds, &error), CONVTUNE_OK);

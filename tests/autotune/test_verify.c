@@ -72,12 +72,14 @@ static double judge(const char *keys, int terms, double value, double got, ct_da
     for (int i = 0; i < terms; i++)
         a[i] = 1, b[i] = value;
     ct_store(problem->problem.y.dtype, &out, 0, got);
-    const ct_oracle_inputs inputs = {.a = a, .b = b, .data = data, .effort = 1e6};
+    const ct_oracle_inputs inputs = {
+        .operands.at = {{.data = a}, {.data = b}}, .data = data, .effort = 1e6};
     ct_oracle oracle;
     ct_error why;
     assert_int_equal(ct_oracle_create(&problem->problem, &inputs, NULL, &oracle, &why),
                      CONVTUNE_OK);
-    const double error = ct_oracle_judge(&oracle, &out, 1, 0, traits, &why);
+    const double error =
+        ct_oracle_judge(&oracle, &(ct_call){.out = &out, .alpha = 1}, traits, &why);
     ct_oracle_destroy(&oracle);
     convtune_problem_destroy(problem);
     return error;

@@ -80,19 +80,15 @@ int test_contract(convtune_context *context, const char *only, const char *data,
 void test_assert_contract(const convtune_problem *problem, const convtune_run_args *args,
                           const void *out_before)
 {
-    const double alpha = args->alpha.set ? args->alpha.value : 1;
-    const ct_oracle_inputs inputs = {.a = args->a,
-                                     .b = args->b,
-                                     .bias = args->bias,
-                                     .old_out = args->beta != 0 ? out_before : NULL,
-                                     .holds_all = true,
+    const ct_call call = ct_call_of(args);
+    const ct_oracle_inputs inputs = {ct_host_inputs_of(&call, out_before), .holds_all = true,
                                      .effort = 0x1p28};
     ct_oracle oracle;
     ct_error why;
     assert_int_equal(ct_oracle_create(&problem->problem, &inputs, NULL, &oracle, &why),
                      CONVTUNE_OK);
     const unsigned traits = problem->problem.math == CONVTUNE_MATH_TF32 ? CT_TF32 : 0;
-    const double error = ct_oracle_judge(&oracle, args->out, alpha, args->beta, traits, &why);
+    const double error = ct_oracle_judge(&oracle, &call, traits, &why);
     ct_oracle_destroy(&oracle);
     if (!(error <= 1))
         fail_msg("%s: %s", problem->line, why.message);

@@ -2,6 +2,7 @@
 #include "tests/support/layer.h"
 
 #include "autotune/patterns.h"
+#include "autotune/verify/fused_data.h"
 #include "tests/support/format_line.h"
 
 #include <fnmatch.h>
@@ -14,7 +15,8 @@ layer layer_outline(convtune_context *context, const char *format, ...)
 {
     char line[CT_LINE_BYTES];
     FORMAT_LINE(line, format);
-    return (layer){context, test_problem("%s", line), .alpha = 1, .effort = 0x1p23};
+    return (layer){context, test_problem("%s", line), .alpha = 1, .slope = CT_DEFAULT_SLOPE,
+                   .effort = 0x1p23};
 }
 
 layer layer_create(convtune_context *context, const char *format, ...)
@@ -33,7 +35,7 @@ void layer_allocate(layer *self, test_fence fence)
     for (ct_role role = 0; role < CT_ROLES; role++)
         self->host[role] = at[role].info ? at[role].host + at[role].info->origin : NULL;
     ct_fill(at[CT_OUT].shape, self->host[CT_OUT], CT_DATA_RANDOM, 0);
-    self->downloaded = malloc(at[CT_OUT].info->bytes + 1);
+    self->downloaded = at[CT_OUT].downloaded;
     self->result = self->downloaded + at[CT_OUT].info->origin;
 }
 
@@ -44,18 +46,15 @@ void layer_fill(layer *self, ct_data data, uint64_t seed)
     if (is_uneven)
         ct_fill_uneven(&self->problem->problem, self->host[CT_A], self->host[CT_B], data, seed);
     for (ct_role role = 0; role < CT_ROLES; role++) {
-        const ct_tensor *tensor = layer_tensor(self, role);
-        if (tensor && !is_uneven)
-            ct_fill(tensor, self->host[role], data, seed * CT_ROLES + role);
-        else if (tensor && !ct_roles[role].is_factor)
-            ct_fill_addend(tensor, self->host[role], data, seed);
+        const bool is_read = role == CT_OUT || !ct_roles[role].is_written;
+        if (layer_tensor(self, role) && is_read && !(is_uneven && ct_roles[role].is_factor))
+            ct_fill_operand(&self->problem->problem, role, self->host[role], data, seed);
     }
 }
 
 void layer_destroy(layer *self)
 {
     ct_oracle_destroy(&self->oracle);
-    free(self->downloaded);
     convtune_plan_destroy(self->plan);
     if (self->tensors)
         test_tensors_destroy(self->tensors);
@@ -176,6 +175,7 @@ convtune_run_args *layer_args(layer *self)
         test_tensors_args(self->tensors, convtune_plan_describe(self->plan)->workspace_bytes);
     args->alpha = convtune_real(self->alpha);
     args->beta = self->beta;
+    args->slope = convtune_real(self->slope);
     return args;
 }
 
@@ -215,8 +215,7 @@ void layer_launch(layer *self)
     else
         assert_ok(convtune_run(self->plan, args));
     const test_tensor *out = &self->tensors->at[CT_OUT];
-    assert_ok(convtune_download(self->context, self->downloaded, out->device.start,
-                                out->info->bytes, NULL));
+    test_tensors_download(self->tensors);
     if (!ct_gaps_are_poison(out->shape, self->result))
         fail_msg("%s wrote between the elements of %s", info->algorithm, layer_line(self));
     test_tensors_assert_inputs_intact(self->tensors);
@@ -224,19 +223,17 @@ void layer_launch(layer *self)
 
 double layer_judge(layer *self, ct_error *why)
 {
-    uint64_t key = 1 + 2 * self->holds_all;
+    ct_call call = {.alpha = self->alpha, .beta = self->beta, .slope = self->slope};
+    uint64_t key = 1 + 2 * self->holds_all + ct_checksum(&call.slope, sizeof call.slope);
     for (ct_role role = 0; role < CT_ROLES; role++) {
         const test_tensor *tensor = &self->tensors->at[role];
+        call.operands[role] = tensor->downloaded ? layer_written(self, role) : self->host[role];
         if (tensor->info && (role != CT_OUT || self->beta != 0))
             key = ct_next_random(&key) + ct_checksum(tensor->host, tensor->info->bytes);
     }
     if (key != self->oracle_key) {
-        const ct_oracle_inputs inputs = {.a = self->host[CT_A],
-                                         .b = self->host[CT_B],
-                                         .bias = self->host[CT_BIAS],
-                                         .old_out = self->beta != 0 ? self->host[CT_OUT] : NULL,
-                                         .data = self->data,
-                                         .holds_all = self->holds_all,
+        const ct_oracle_inputs inputs = {ct_host_inputs_of(&call, self->host[CT_OUT]),
+                                         .data = self->data, .holds_all = self->holds_all,
                                          .effort = self->holds_all ? 0x1p28 : self->effort};
         ct_oracle_destroy(&self->oracle);
         assert_int_equal(
@@ -244,8 +241,7 @@ double layer_judge(layer *self, ct_error *why)
             CONVTUNE_OK);
         self->oracle_key = key;
     }
-    return ct_oracle_judge(&self->oracle, self->result, self->alpha, self->beta,
-                           executable_of(self)->traits, why);
+    return ct_oracle_judge(&self->oracle, &call, executable_of(self)->traits, why);
 }
 
 const convtune_plan_info *layer_run(layer *self)

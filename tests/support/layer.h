@@ -14,7 +14,7 @@ typedef struct layer {
 
     /* A test may change these between runs. */
     void *host[CT_ROLES]; /* element 0 of each input, and of the old output */
-    double alpha, beta;
+    double alpha, beta, slope;
     bool packs;     /* `b` is packed first, and then hidden unless guards must read it */
     bool holds_all; /* to the whole contract in any math mode, with a larger sample */
     double effort;  /* otherwise, the multiplications that the reference may spend */
@@ -22,7 +22,7 @@ typedef struct layer {
     const void *result; /* element 0 of the latest output, in host memory */
 
     ct_data data;
-    char *downloaded;
+    char *downloaded; /* the lowest address of `result` */
     ct_oracle oracle; /* it serves every run until the data changes */
     uint64_t oracle_key;
 } layer;
@@ -39,6 +39,13 @@ static inline const char *layer_line(const layer *self) { return self->problem->
 static inline const ct_tensor *layer_tensor(const layer *self, ct_role role)
 {
     return ct_problem_operand(&self->problem->problem, role);
+}
+
+/* Element 0 of what the latest run wrote in a role, in host memory. */
+static inline void *layer_written(const layer *self, ct_role role)
+{
+    const test_tensor *tensor = &self->tensors->at[role];
+    return tensor->downloaded + tensor->info->origin;
 }
 
 /* ---- Planning. Each call replaces the earlier plan, and keeps the candidates. ---------------- */

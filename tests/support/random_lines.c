@@ -4,6 +4,7 @@
 #include "core/names.h"
 #include "core/notation.h"
 #include "core/text.h"
+#include "tests/support/fusions.h"
 
 #include <inttypes.h>
 
@@ -120,5 +121,17 @@ const char *test_random_line(uint64_t *seed)
             ct_append(&text, " %s_dtype=%s", name, random_dtype(seed));
     }
     convtune_problem_destroy(packed);
+    return line;
+}
+
+const char *test_random_fused_line(uint64_t *seed)
+{
+    static char line[CT_LINE_BYTES];
+    ct_text text = ct_text_in(line, sizeof line);
+    ct_append(&text, "%s", test_random_line(seed));
+    convtune_problem *plain = test_problem("%s", line);
+    const convtune_pass pass = convtune_problem_describe(plain)->pass;
+    convtune_problem_destroy(plain);
+    ct_append(&text, "%s", test_random_fusion(seed, pass, strstr(line, " act=") != NULL));
     return line;
 }

@@ -77,7 +77,10 @@ int64_t test_random(uint64_t *seed, int64_t low, int64_t high);
  * alignment and epilogue. The string lasts for one call. */
 const char *test_random_line(uint64_t *seed);
 
-/* A problem's tensors on a context's device, with random inputs and NaN in `out`. */
+/* The same with a random fusion. */
+const char *test_random_fused_line(uint64_t *seed);
+
+/* A problem's tensors on a context's device, with random inputs and NaN in the results. */
 typedef struct test_tensors test_tensors;
 test_tensors *test_tensors_create(convtune_context *context, const convtune_problem *problem);
 
@@ -87,7 +90,7 @@ convtune_run_args *test_tensors_args(test_tensors *tensors, int64_t workspace_by
 /* Fills `out` with random values, for a run whose beta is not 0. */
 void test_tensors_fill_out(test_tensors *tensors);
 
-/* Asserts that `out` is right for those arguments and that no input has changed. */
+/* Asserts that the results are right for those arguments and that no input has changed. */
 void test_tensors_assert_right(test_tensors *tensors);
 void test_tensors_assert_inputs_intact(test_tensors *tensors);
 void test_tensors_destroy(test_tensors *tensors);

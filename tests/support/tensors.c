@@ -2,7 +2,7 @@
 #include "tests/support/tensors.h"
 
 #include "api/api.h"
-#include "autotune/verify/data.h"
+#include "autotune/verify/fused_data.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -70,7 +70,8 @@ static void fill(test_tensors *all, ct_role role, bool with_nan)
     if (with_nan)
         memset(tensor->host, CT_POISON, tensor->info->bytes);
     else
-        ct_fill(tensor->shape, element_zero(tensor, tensor->host), CT_DATA_RANDOM, 100 + role);
+        ct_fill_operand(&all->problem->problem, role, element_zero(tensor, tensor->host),
+                        CT_DATA_RANDOM, 4);
     assert_ok(convtune_upload(all->context, tensor->device.start, tensor->host, tensor->info->bytes,
                               NULL));
 }
@@ -84,19 +85,18 @@ test_tensors *test_tensors_create_fenced(convtune_context *context, const convtu
         abort();
     *all = (test_tensors){.context = context,
                           .problem = problem,
-                          .fence = context->tuner.device->uses_host_memory ? fence : TEST_UNFENCED,
-                          .at = {[CT_A].info = info->a,
-                                 [CT_B].info = info->b,
-                                 [CT_BIAS].info = info->bias,
-                                 [CT_OUT].info = info->out}};
-    for (ct_role role = 0; role < CT_ROLES; role++) {
+                          .fence = context->tuner.device->uses_host_memory ? fence : TEST_UNFENCED};
+    const convtune_operand *operand = info->operands;
+    for (ct_role role = 0; role < CT_ROLES && operand->name; role++) {
         test_tensor *tensor = &all->at[role];
-        if (!tensor->info)
+        if (operand->offset != ct_roles[role].offset)
             continue;
+        tensor->info = operand++->tensor;
         tensor->shape = ct_problem_operand(&problem->problem, role);
         tensor->host = malloc(tensor->info->bytes + 1);
         tensor->device = allocate(context, tensor->info->bytes, all->fence, 1);
-        fill(all, role, role == CT_OUT);
+        tensor->downloaded = ct_roles[role].is_written ? malloc(tensor->info->bytes + 1) : NULL;
+        fill(all, role, ct_roles[role].is_written);
     }
     return all;
 }
@@ -106,18 +106,21 @@ test_tensors *test_tensors_create(convtune_context *context, const convtune_prob
     return test_tensors_create_fenced(context, problem, TEST_UNFENCED);
 }
 
+static void set_operand(convtune_run_args *args, ct_role role, const void *data)
+{
+    memcpy((char *)args + ct_roles[role].offset, (const void *)&data, sizeof data);
+}
+
 convtune_run_args *test_tensors_args(test_tensors *tensors, int64_t workspace_bytes)
 {
     const test_tensor *at = tensors->at;
     tensors->args = (convtune_run_args){
         .size = sizeof tensors->args,
-        .a = element_zero(&at[CT_A], at[CT_A].device.start),
-        .b = element_zero(&at[CT_B], at[CT_B].device.start),
-        .bias = element_zero(&at[CT_BIAS], at[CT_BIAS].device.start),
-        .out = element_zero(&at[CT_OUT], at[CT_OUT].device.start),
         .workspace = test_renew_scratch(tensors->context, &tensors->workspace, workspace_bytes,
                                         tensors->fence != TEST_UNFENCED),
         .workspace_bytes = workspace_bytes};
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        set_operand(&tensors->args, role, element_zero(&at[role], at[role].device.start));
     return &tensors->args;
 }
 
@@ -134,8 +137,10 @@ static char *download(test_tensors *all, ct_role role)
 
 void test_tensors_assert_inputs_intact(test_tensors *tensors)
 {
-    for (ct_role role = 0; role < CT_OUT && tensors->at[role].info; role++) {
+    for (ct_role role = 0; role < CT_ROLES; role++) {
         const test_tensor *tensor = &tensors->at[role];
+        if (!tensor->info || ct_roles[role].is_written)
+            continue;
         char *copy = tensor->device.pages ? NULL : download(tensors, role);
         /* cmocka's own comparison takes a byte at a time. */
         if (memcmp(copy ? copy : tensor->device.start, tensor->host, tensor->info->bytes) != 0)
@@ -144,21 +149,29 @@ void test_tensors_assert_inputs_intact(test_tensors *tensors)
     }
 }
 
+void test_tensors_download(test_tensors *tensors)
+{
+    for (const test_tensor *each = tensors->at; each < tensors->at + CT_ROLES; each++)
+        if (each->downloaded)
+            assert_ok(convtune_download(tensors->context, each->downloaded, each->device.start,
+                                        each->info->bytes, NULL));
+}
+
 void test_tensors_assert_right(test_tensors *tensors)
 {
     const test_tensor *each = tensors->at;
-    char *out = download(tensors, CT_OUT);
-    const convtune_run_args on_host = {.size = sizeof on_host,
-                                       .a = element_zero(&each[CT_A], each[CT_A].host),
-                                       .b = element_zero(&each[CT_B], each[CT_B].host),
-                                       .bias = element_zero(&each[CT_BIAS], each[CT_BIAS].host),
-                                       .out = element_zero(&each[CT_OUT], out),
-                                       .alpha = tensors->args.alpha,
-                                       .beta = tensors->args.beta};
+    test_tensors_download(tensors);
+    convtune_run_args on_host = {.size = sizeof on_host,
+                                 .alpha = tensors->args.alpha,
+                                 .beta = tensors->args.beta,
+                                 .slope = tensors->args.slope};
+    for (ct_role role = 0; role < CT_ROLES; role++) {
+        char *lowest = ct_roles[role].is_written ? each[role].downloaded : each[role].host;
+        set_operand(&on_host, role, element_zero(&each[role], lowest));
+    }
     double error = 0;
     assert_ok(convtune_compare(tensors->problem, &on_host,
                                element_zero(&each[CT_OUT], each[CT_OUT].host), &error));
-    free(out);
     if (!(error <= 1))
         fail_msg("%s is off by %g times the bound", tensors->problem->line, error);
     test_tensors_assert_inputs_intact(tensors);
@@ -168,6 +181,7 @@ void test_tensors_destroy(test_tensors *tensors)
 {
     for (ct_role role = 0; role < CT_ROLES; role++) {
         free(tensors->at[role].host);
+        free(tensors->at[role].downloaded);
         release(tensors->context, &tensors->at[role].device);
     }
     release(tensors->context, &tensors->workspace);

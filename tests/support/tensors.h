@@ -18,7 +18,8 @@ typedef struct test_memory {
 typedef struct test_tensor {
     const convtune_tensor_info *info; /* NULL if nothing has this role */
     const ct_tensor *shape;
-    char *host; /* what was uploaded */
+    char *host;       /* what was uploaded */
+    char *downloaded; /* if it is written: what test_tensors_download() found */
     test_memory device;
 } test_tensor;
 
@@ -33,6 +34,9 @@ struct test_tensors {
 
 test_tensors *test_tensors_create_fenced(convtune_context *context, const convtune_problem *problem,
                                          test_fence fence);
+
+/* Fetches every operand that is written. */
+void test_tensors_download(test_tensors *tensors);
 
 /* Replaces a workspace or a packed filter with one of the size that a plan asks for, which may be
  * 0. Fails the test if something was written beside the old one. */

@@ -1,6 +1,7 @@
 /* Expands lines into problems, and tries each candidate on each in the ways asked for. */
 #include "tests/support/tester.h"
 
+#include "core/names.h"
 #include "core/text.h"
 #include "kernels/cpu/device.h"
 #include "tests/support/format_line.h"
@@ -28,6 +29,11 @@ void tester_set_threads(convtune_context *context, int threads)
     context->tuner.device->threads = threads;
 }
 
+static int64_t written_bytes(const test_tensor *tensor)
+{
+    return tensor->downloaded ? tensor->info->bytes : 0;
+}
+
 void tester_vary_threads(layer *subject, const char *candidate, bool with_crowd)
 {
     static const struct {
@@ -37,8 +43,12 @@ void tester_vary_threads(layer *subject, const char *candidate, bool with_crowd)
     ct_tuner *tuner = &subject->context->tuner;
     const int own_threads = tuner->device->threads;
     const bool keeps_bits = layer_force(subject, candidate)->traits & CT_DETERMINISTIC;
-    const size_t bytes = subject->tensors->at[CT_OUT].info->bytes;
-    char *first = memcpy(test_malloc(bytes + 1), subject->downloaded, bytes);
+    const test_tensor *at = subject->tensors->at;
+    char *first[CT_ROLES] = {NULL};
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        if (written_bytes(&at[role]))
+            first[role] = memcpy(test_malloc(at[role].info->bytes), at[role].downloaded,
+                                 at[role].info->bytes);
     for (int i = 0; i < CT_COUNT(runs) - !with_crowd; i++) {
         tester_set_threads(subject->context, runs[i].threads);
         tuner->host.callbacks.parallel_for = runs[i].is_serial ? run_tasks_backwards : NULL;
@@ -46,14 +56,17 @@ void tester_vary_threads(layer *subject, const char *candidate, bool with_crowd)
         if (keeps_bits) {
             layer_force(subject, candidate);
             layer_launch(subject);
-            if (memcmp(first, subject->downloaded, bytes) != 0)
-                fail_msg("%s has other bits with %d threads on %s", candidate, runs[i].threads,
-                         layer_line(subject));
+            for (ct_role role = 0; role < CT_ROLES; role++)
+                if (first[role] &&
+                    memcmp(first[role], at[role].downloaded, at[role].info->bytes) != 0)
+                    fail_msg("%s has other bits in %s with %d threads on %s", candidate,
+                             ct_roles[role].name, runs[i].threads, layer_line(subject));
         } else if (layer_try(subject, candidate) == CONVTUNE_OK) {
             layer_run(subject);
         }
     }
-    test_free(first);
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        test_free(first[role]);
     subject->packs = false;
     tuner->host.callbacks.parallel_for = NULL;
     tester_set_threads(subject->context, own_threads);
@@ -76,11 +89,13 @@ static void count_candidate(void *user, const char *candidate)
     self->counted += !(is_known_good && self->selects_tuned);
 }
 
-static unsigned draw_ways(uint64_t *seed)
+static unsigned draw_ways(const layer *subject, uint64_t *seed)
 {
     static const unsigned scalings[] = {0, 0, 0, TRY_ALPHA, TRY_BETA, TRY_ALPHA | TRY_BETA};
     const unsigned data = test_random(seed, 0, 1) ? TRY_SIGNS : 0;
     const unsigned threads = test_random(seed, 0, 2) ? 0 : TRY_THREADS;
+    if (subject->problem->problem.fusion.statistics && !data && test_random(seed, 0, 1))
+        return TRY_OFFSET | threads;
     return data | threads | scalings[test_random(seed, 0, CT_COUNT(scalings) - 1)];
 }
 
@@ -89,12 +104,15 @@ static void set_up(layer *subject, unsigned ways, uint64_t seed)
     /* Most overruns are past the end. */
     layer_allocate(subject, test_random(&seed, 0, 3) ? TEST_FENCED_AFTER : TEST_FENCED_BEFORE);
     const ct_data data = ways & TRY_SIGNS      ? CT_DATA_SIGNS
+                         : ways & TRY_OFFSET   ? CT_DATA_OFFSET
                          : ways & TRY_POSITIVE ? CT_DATA_POSITIVE
                                                : CT_DATA_RANDOM;
-    layer_fill(subject, data, seed % 1000);
+    const bool is_empty = ct_problem_is_empty(&subject->problem->problem);
+    layer_fill(subject, is_empty && ct_data_is_uneven(data) ? CT_DATA_RANDOM : data, seed % 1000);
     /* Tables and sweeps of these ways are long, and one thread works out the reference. */
     if (ways & (TRY_SIGNS | TRY_POSITIVE | TRY_ANY))
         subject->effort = 0x1p20;
+    subject->slope = 0.375;
     subject->alpha = ways & TRY_ALPHA ? -0.5 : 1;
     subject->beta = ways & TRY_BETA ? (double)test_random(&seed, 1, 2) : 0;
 }
@@ -110,7 +128,7 @@ static bool has_name(const layer_names *names, const char *name)
 static void run_listed(job *self, layer *subject, uint64_t seed, const layer_names *names,
                        const layer_names *done)
 {
-    const unsigned ways = self->ways | (self->ways & TRY_ANY ? draw_ways(&seed) : 0);
+    const unsigned ways = self->ways | (self->ways & TRY_ANY ? draw_ways(subject, &seed) : 0);
     for (int i = 0; i < names->count; i++) {
         if (done && has_name(done, names->at[i]))
             continue;
@@ -295,6 +313,38 @@ int tester_require_each(convtune_context *context, const char *only, unsigned wa
         snprintf(line, sizeof line, "%s %s", lines[i], suffix);
         expand(&self, line);
     }
+    return self.fewest;
+}
+
+static bool suits(const char *line, convtune_pass pass)
+{
+    const char *named = strstr(line, "pass=");
+    if (strncmp(line, "gemm", strlen("gemm")) == 0)
+        return pass == CONVTUNE_FWD;
+    return !named ||
+           strncmp(named + strlen("pass="), ct_pass_names[pass], strlen(ct_pass_names[pass])) == 0;
+}
+
+int tester_require_fused(convtune_context *context, const char *only, unsigned ways,
+                         const char *const *lines, int count, unsigned features, int rounds)
+{
+    job self = start(context, only, ways, true);
+    int next = 0;
+    for (const test_fusion *row = test_fusions; row->keys; row++) {
+        const bool is_wanted = ct_only_with(test_fusion_features(row), features);
+        for (int seen = 0, taken = 0; is_wanted && seen < count && taken < rounds; seen++) {
+            const char *own = lines[next++ % count];
+            if (!suits(own, row->pass))
+                continue;
+            const bool needs_pass = suits(own, CONVTUNE_FWD) && suits(own, CONVTUNE_WGRAD);
+            char line[CT_LINE_BYTES];
+            snprintf(line, sizeof line, "%s %s%s%s", own, row->keys, needs_pass ? " pass=" : "",
+                     needs_pass ? ct_pass_names[row->pass] : "");
+            expand(&self, line);
+            taken++;
+        }
+    }
+    assert_int_not_equal(self.fewest, INT_MAX);
     return self.fewest;
 }
 

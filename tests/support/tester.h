@@ -10,6 +10,7 @@
 #pragma once
 
 #include "tests/support/coverage.h"
+#include "tests/support/fusions.h"
 #include "tests/support/layer.h"
 
 /* The ways to try a candidate, which may be combined. */
@@ -26,7 +27,16 @@ enum {
     TRY_THREADS = 1 << 7, /* see tester_vary_threads() */
     TRY_CROWD = 1 << 8,   /* the same, and on 64 real threads too */
     TRY_ANY = 1 << 9,     /* signs, alpha, beta and threads are drawn for each problem */
+    TRY_OFFSET = 1 << 10, /* for norms: means 1000 times the deviation. TRY_ANY draws it too. */
 };
+
+/* tester_require() on each row of test_fusions that has none but these `features`, added to
+ * `rounds` of the lines, which take turns. A line that names a pass, or is a GEMM, gets only its
+ * own rows. */
+#define tester_fused(context, only, ways, lines, features, rounds)                                 \
+    tester_require_fused(context, only, ways, lines, CT_COUNT(lines), features, rounds)
+int tester_require_fused(convtune_context *context, const char *only, unsigned ways,
+                         const char *const *lines, int count, unsigned features, int rounds);
 
 /* Both give the fewest candidates that any of the problems had. The second fails on none. */
 CT_PRINTF(4)
