@@ -137,6 +137,8 @@ static bool prepare(const match *m, entry *e)
 {
     const contender *c = e->contender;
     const convtune_problem_info *info = convtune_problem_describe(e->tensors->problem);
+    if (c->is_peer && (info->conv ? info->conv->fusion : info->gemm->fusion))
+        return give_up(e, NOT_APPLICABLE, "it does not run fused problems");
     if (!c->library || (c->context && info->conv))
         return prepare_plan(m, e);
     if (info->flops == 0)

@@ -14,9 +14,7 @@ enum { PERIOD = 65521 };
 
 static const convtune_tensor_info *describe(const tensors *all, int which)
 {
-    const convtune_problem_info *info = convtune_problem_describe(all->problem);
-    const convtune_tensor_info *const infos[] = {info->a, info->b, info->bias, info->out};
-    return infos[which];
+    return all->operands[which].tensor;
 }
 
 /* Values of either sign from 1/8 to 1/2, built from their bits so that no type needs converting. */
@@ -51,32 +49,33 @@ static convtune_status upload(const tensors *all, int which)
 
 static convtune_run_args point_at(const tensors *all, void *const memory[TENSOR_COUNT])
 {
-    char *first[TENSOR_COUNT] = {0};
-    for (int which = 0; which < TENSOR_COUNT; which++)
-        if (memory[which])
-            first[which] = (char *)memory[which] + describe(all, which)->origin;
-    return (convtune_run_args){.size = sizeof(convtune_run_args),
-                               .a = first[TENSOR_A],
-                               .b = first[TENSOR_B],
-                               .bias = first[TENSOR_BIAS],
-                               .out = first[TENSOR_OUT]};
+    convtune_run_args args = {.size = sizeof args};
+    for (int which = 0; which < all->count; which++) {
+        char *first = memory[which] ? (char *)memory[which] + describe(all, which)->origin : NULL;
+        memcpy((char *)&args + all->operands[which].offset, (void *)&first, sizeof first);
+    }
+    return args;
 }
 
 convtune_status tensors_create(tensors *created, convtune_context *context,
                                const convtune_problem *problem)
 {
-    *created = (tensors){.context = context, .problem = problem};
+    *created = (tensors){.context = context,
+                         .problem = problem,
+                         .operands = convtune_problem_describe(problem)->operands};
+    while (created->operands[created->count].name)
+        created->count++;
     const bool on_cpu = strcmp(convtune_context_describe(context)->device, "cpu") == 0;
     convtune_status status = CONVTUNE_OK;
-    for (int which = 0; which < TENSOR_COUNT && status == CONVTUNE_OK; which++) {
+    for (int which = 0; which < created->count && status == CONVTUNE_OK; which++) {
         const convtune_tensor_info *tensor = describe(created, which);
-        if (!tensor || tensor->bytes == 0)
+        if (tensor->bytes == 0)
             continue;
         status = convtune_allocate(context, tensor->bytes, &created->device[which]);
         if (status != CONVTUNE_OK)
             break;
         created->host[which] = on_cpu ? created->device[which] : ct_resize(NULL, tensor->bytes, 1);
-        if (which != TENSOR_OUT) {
+        if (!created->operands[which].is_written) {
             fill_random(created->host[which], tensor, 0x9e3779b97f4a7c15U * (which + 1));
             status = upload(created, which);
         }
@@ -87,7 +86,7 @@ convtune_status tensors_create(tensors *created, convtune_context *context,
 
 void tensors_release(tensors *released)
 {
-    for (int which = 0; which < TENSOR_COUNT; which++) {
+    for (int which = 0; which < released->count; which++) {
         if (released->host[which] != released->device[which])
             free(released->host[which]);
         if (released->device[which])
@@ -127,17 +126,23 @@ char *tensors_read_recorded(const tensors *all, const convtune_workload_row *row
 
 convtune_status tensors_spoil_output(const tensors *all)
 {
-    if (all->host[TENSOR_OUT])
-        memset(all->host[TENSOR_OUT], 0xff, describe(all, TENSOR_OUT)->bytes);
-    return upload(all, TENSOR_OUT);
+    convtune_status status = CONVTUNE_OK;
+    for (int which = 0; which < all->count && status == CONVTUNE_OK; which++) {
+        if (!all->operands[which].is_written || !all->host[which])
+            continue;
+        memset(all->host[which], 0xff, describe(all, which)->bytes);
+        status = upload(all, which);
+    }
+    return status;
 }
 
 convtune_status tensors_check_output(const tensors *all, double *error)
 {
-    if (all->host[TENSOR_OUT] != all->device[TENSOR_OUT]) {
-        const convtune_status status =
-            convtune_download(all->context, all->host[TENSOR_OUT], all->device[TENSOR_OUT],
-                              describe(all, TENSOR_OUT)->bytes, NULL);
+    for (int which = 0; which < all->count; which++) {
+        if (!all->operands[which].is_written || all->host[which] == all->device[which])
+            continue;
+        const convtune_status status = convtune_download(
+            all->context, all->host[which], all->device[which], describe(all, which)->bytes, NULL);
         if (status != CONVTUNE_OK)
             return status;
     }
