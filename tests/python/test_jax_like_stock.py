@@ -1,6 +1,7 @@
 """Whatever runs without convtune runs with it, and gives no warning."""
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -134,7 +135,7 @@ def test_an_export_may_have_symbolic_shapes():
 
 
 LATER_PROCESS = """
-    import os, pathlib, jax, numpy as np
+    import os, pathlib, jax, jax.export, numpy as np
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     x = np.ones((1, 1, 3), np.float32)
     step = jax.jit(lambda x: jax.lax.conv(x, x, (1,), "SAME").sum())

@@ -302,7 +302,8 @@ def test_compile_the_functional_forms(backend):
     )
     for batch in (2, 3):  # the second makes the batch symbolic
         tensors = channels_last(random(batch, 3, 6, 6)), random(4, 3, 2, 2) / 4
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             expected = with_gradients(lambda *t: network(functional, *t), *tensors)
         results = with_gradients(compiled, *tensors)
         torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-3)
