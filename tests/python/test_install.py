@@ -42,6 +42,12 @@ loss, sources = train(50, mode="measure", only="cpu.*")
 assert loss < 1e-4, loss
 assert sources == {"fwd": "cached", "wgrad": "measured"}, convtune.report()
 
+model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 3, bias=False))
+comparison = convtune.torch.compare(model, torch.randn(4, 2, 8, 8), rounds=1)
+assert len(comparison.layers) == 1 and comparison.gradient_difference < 1e-5, comparison
+comparison.save("comparison.html")
+assert "<style>" in open("comparison.html").read()
+
 # The threads that PyTorch has started are the ones that we use.
 torch.set_num_threads(2)
 layer, x = torch.nn.Conv2d(32, 32, 3), torch.randn(8, 32, 32, 32)
