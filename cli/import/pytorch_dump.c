@@ -185,9 +185,9 @@ static char *join(const char *start, const ct_log_line *lines, size_t count)
         const char *line = i ? lines[i].text : start, *next = strstr(line, mark);
         const size_t length = next ? (size_t)(next - line) : strlen(line);
         text = ct_resize(text, used + length + 2, 1);
-        memcpy(text + used, line, length);
-        memcpy(text + used + length, "\n", 2);
+        *(char *)mempcpy(text + used, line, length) = '\n';
         used += length + 1;
+        text[used] = '\0';
         if (next)
             break;
     }

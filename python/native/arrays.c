@@ -92,8 +92,8 @@ static PyObject *read_dlpack(PyObject *module, PyObject *capsule)
                             "DLPack 0 or 1",
                             capsule);
     return Py_BuildValue(
-        "K(iii)NN", (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
-        tensor->type_code, tensor->bits, tensor->lanes, tuple_of(tensor->shape, tensor->rank),
+        "k(iii)NN", (uintptr_t)tensor->data + tensor->byte_offset, tensor->type_code, tensor->bits,
+        tensor->lanes, tuple_of(tensor->shape, tensor->rank),
         tensor->strides ? tuple_of(tensor->strides, tensor->rank) : Py_NewRef(Py_None));
 }
 

@@ -1,5 +1,6 @@
 """Drives convtune.conv and matmul on the emulated GPU, with stand-ins for CuPy and for a library
-that only speaks DLPack. Their uploads are still queued on their own stream when convtune is called.
+that only speaks DLPack. The emulator runs work as it is queued, so a capture and an event show
+which stream a call used and whether it waited.
 """
 
 import contextlib
@@ -34,11 +35,14 @@ def download(address, shape, on):
 
 
 class Foreign:
-    def __init__(self, host, offset=0):
+    def __init__(self, host, offset=0, is_empty=False):
         self.host, self.dtype = host, host.dtype
         self.data = types.SimpleNamespace(ptr=gpu.allocate(host.nbytes + offset) + offset)
-        size = c_size_t(host.nbytes)
-        gpu.call("cuMemcpyHtoDAsync_v2", c_uint64(self.data.ptr), host.ctypes, size, stream)
+        address, size = c_uint64(self.data.ptr), c_size_t(host.nbytes)
+        if is_empty:  # all ones are a NaN
+            gpu.call("cuMemsetD8Async", address, 0xFF, size, stream)
+        else:
+            gpu.call("cuMemcpyHtoDAsync_v2", address, host.ctypes, size, stream)
 
     def __dlpack_device__(self):
         return 2, 0
@@ -59,7 +63,7 @@ class CuPyArray(Foreign):
 
 sys.modules["cupy"] = types.SimpleNamespace(
     ndarray=CuPyArray,
-    empty=lambda shape, dtype: CuPyArray(np.full(shape, np.nan, dtype)),
+    empty=lambda shape, dtype: CuPyArray(np.empty(shape, dtype), is_empty=True),
     cuda=types.SimpleNamespace(
         get_current_stream=lambda: types.SimpleNamespace(ptr=stream.value),
         alloc=lambda size: types.SimpleNamespace(ptr=gpu.allocate(size)),
@@ -73,7 +77,6 @@ def values_of_cupy(result):
 
 
 def values_of_foreign(result):
-    """Read on a stream that waits for nothing, so the call must have finished."""
     assert result.__dlpack_device__() == (2, 0) and streams_asked_for == {1}
     address, _, shape, _ = _native.read_dlpack(result.__dlpack__(stream=stream.value))
     return download(address, shape, stream)
@@ -99,6 +102,24 @@ for kind, values_of, mode in [
     np.testing.assert_array_equal(values_of(convtune.conv_wgrad(kind(x), kind(y), w.shape)), dw)
     assert [row.device for row in convtune.rows()] == ["cuda:0"], convtune.report()
     assert convtune.stats()["fallbacks"] == 0, convtune.report()
+
+os.environ["CONVTUNE_MODE"] = "estimate"
+convtune.reset()
+RELAXED, graph, executable, event = 2, c_void_p(), c_void_p(), c_void_p()
+operands = CuPyArray(w), CuPyArray(w)
+convtune.matmul(*operands)
+gpu.call("cuStreamBeginCapture_v2", stream, RELAXED)
+product = convtune.matmul(*operands)  # whose memory is filled with NaN in the graph, too
+gpu.call("cuStreamEndCapture", stream, ctypes.byref(graph))
+gpu.call("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, c_uint64(0))
+gpu.call("cuGraphLaunch", executable, stream)
+np.testing.assert_array_equal(download(product.data.ptr, w.shape, stream), w @ w)
+
+operands = Foreign(w), Foreign(w)
+gpu.call("cuEventCreate", ctypes.byref(event), 0)
+gpu.call("cuEventRecord", event, None)
+product = convtune.matmul(*operands)
+gpu.call("cuEventElapsedTime", ctypes.byref(ctypes.c_float()), event, event)  # fails unless done
 
 try:
     convtune.matmul(Foreign(w), w)
