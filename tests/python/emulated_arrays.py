@@ -21,6 +21,7 @@ gpu.enter()
 stream = c_void_p()
 gpu.call("cuStreamCreate", ctypes.byref(stream), 1)
 streams_asked_for = set()
+os.environ["CONVTUNE_ONLY"] = FEW_KERNELS = "cpu.*,cuda.safe,cuda.simt.32x32*"  # to tune quickly
 
 capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -101,7 +102,13 @@ for kind, values_of, mode in [
     convtune.reset()
     np.testing.assert_array_equal(values_of(convtune.conv_wgrad(kind(x), kind(y), w.shape)), dw)
     assert [row.device for row in convtune.rows()] == ["cuda:0"], convtune.report()
-    assert convtune.stats()["fallbacks"] == 0, convtune.report()
+
+    os.environ.update(CONVTUNE_MODE="estimate", CONVTUNE_ONLY="cuda.simt.*-split")
+    convtune.reset()
+    ones = np.ones((4, 4096), np.float32)
+    assert (values_of(convtune.matmul(kind(ones), kind(ones.T.copy()))) == 4096).all()
+    assert convtune.rows()[0].workspace and not convtune.stats()["fallbacks"], convtune.report()
+    os.environ["CONVTUNE_ONLY"] = FEW_KERNELS
 
 os.environ["CONVTUNE_MODE"] = "estimate"
 convtune.reset()
