@@ -4,7 +4,10 @@
 #include "autotune/patterns.h"
 #include "autotune/proof.h"
 #include "autotune/rival.h"
+#include "autotune/slicing/fit.h"
+#include "autotune/slicing/layout.h"
 #include "autotune/slicing/offers.h"
+#include "autotune/unfused.h"
 #include "io/size.h"
 
 #include <math.h>
@@ -63,24 +66,25 @@ ct_candidate *ct_candidates_append(ct_candidates *set, const ct_recipe *recipe,
 }
 
 /* One candidate stands for all of an algorithm's variants. */
-static convtune_status rule_out_algorithm(ct_candidates *set, const ct_algorithm *algorithm,
+static convtune_status rule_out_algorithm(ct_candidates *set, const ct_recipe *family,
                                           convtune_fate fate, const char *reason, ct_error *error)
 {
-    ct_candidate *candidate = ct_candidates_append(set, &(ct_recipe){.algorithm = algorithm}, 0);
+    ct_candidate *candidate = ct_candidates_append(set, family, 0);
     if (!candidate)
         return ct_fail_host_memory(error);
+    candidate->is_algorithm = true;
     ct_rule_out(candidate, fate, "%s", reason);
     return CONVTUNE_OK;
 }
 
-static convtune_status rule_out_for_error(ct_candidates *set, const ct_algorithm *algorithm,
+static convtune_status rule_out_for_error(ct_candidates *set, const ct_recipe *family,
                                           const ct_error *why, ct_error *error)
 {
     if (why->status == CONVTUNE_DEVICE_LOST)
         return ct_fail(error, CONVTUNE_DEVICE_LOST, "%s", why->message);
     ct_note_shortage(set, why);
     const bool declined = why->status == CONVTUNE_UNSUPPORTED;
-    CT_TRY(rule_out_algorithm(set, algorithm, declined ? CONVTUNE_NOT_APPLICABLE : CONVTUNE_FAILED,
+    CT_TRY(rule_out_algorithm(set, family, declined ? CONVTUNE_NOT_APPLICABLE : CONVTUNE_FAILED,
                               why->message, error));
     set->at[set->count - 1].is_too_large = declined && why->too_large;
     return CONVTUNE_OK;
@@ -101,10 +105,20 @@ const char *ct_exclusion_of_algorithm(const ct_candidates *set, const ct_algorit
     return ct_math_exclusion(set->problem->math, algorithm->traits);
 }
 
+static convtune_status list_whole(const ct_candidates *set, const ct_recipe *family,
+                                  ct_variant_name *names, int *count, ct_error *why)
+{
+    if (ct_needs_passes(family, ~0U, set->problem))
+        return ct_list_variants(set, family, names, count, why);
+    return family->algorithm->list_variants(ct_candidates_device(set), set->problem, names, count,
+                                            why);
+}
+
 /* Listing can be slow, so the names come from the cache if they can. */
-static convtune_status add_listed(ct_candidates *set, const ct_algorithm *algorithm,
+static convtune_status add_listed(ct_candidates *set, const ct_recipe *family,
                                   const ct_record *known, ct_error *error)
 {
+    const ct_algorithm *algorithm = family->algorithm;
     const int64_t library_version = ct_library_version(set->tuner, algorithm);
     const ct_candidate whole = {.recipe.algorithm = algorithm, .library_version = library_version};
     if (ct_candidate_entry(&whole, algorithm->name, known)) {
@@ -122,12 +136,10 @@ static convtune_status add_listed(ct_candidates *set, const ct_algorithm *algori
     ct_variant_name names[CT_MAX_VARIANTS];
     int count = 0;
     ct_error why = {.status = CONVTUNE_UNSUPPORTED, .message = "offers nothing for this problem"};
-    if (algorithm->list_variants(ct_candidates_device(set), set->problem, names, &count, &why) !=
-            CONVTUNE_OK ||
-        !count)
-        return rule_out_for_error(set, algorithm, &why, error);
+    if (list_whole(set, family, names, &count, &why) != CONVTUNE_OK || !count)
+        return rule_out_for_error(set, family, &why, error);
     for (int i = 0; i < count; i++) {
-        ct_recipe recipe = {.algorithm = algorithm};
+        ct_recipe recipe = *family;
         memcpy(recipe.variant, names[i].text, sizeof recipe.variant);
         ct_candidate *candidate = ct_candidates_append(set, &recipe, library_version);
         if (!candidate)
@@ -137,30 +149,43 @@ static convtune_status add_listed(ct_candidates *set, const ct_algorithm *algori
     return CONVTUNE_OK;
 }
 
-bool ct_applies(const ct_candidates *set, const ct_algorithm *algorithm, ct_error *why)
+bool ct_applies(const ct_candidates *set, const ct_recipe *recipe, ct_error *why)
 {
-    if (ct_problem_is_empty(set->problem) && !(algorithm->traits & CT_KNOWN_GOOD))
+    ct_device *device = ct_candidates_device(set);
+    if (ct_problem_is_empty(set->problem) && !(recipe->algorithm->traits & CT_KNOWN_GOOD))
         return ct_decline(why, "a tensor is empty");
-    return ct_algorithm_applies(algorithm, ct_candidates_device(set), set->problem, why);
+    if (!ct_needs_passes(recipe, ~0U, set->problem))
+        return ct_algorithm_applies(recipe->algorithm, device, set->problem, why);
+    ct_slice_layout layout;
+    return ct_lay_out_slices(recipe, ~0U, device, set->problem, &layout, why) == CONVTUNE_OK;
 }
 
 static convtune_status add_algorithm(ct_candidates *set, const ct_algorithm *algorithm,
                                      const ct_record *known, ct_error *error)
 {
+    ct_recipe family = {.algorithm = algorithm};
     const char *exclusion = ct_exclusion_of_algorithm(set, algorithm);
     if (exclusion)
-        return rule_out_algorithm(set, algorithm, CONVTUNE_EXCLUDED, exclusion, error);
-    ct_error why;
-    if (!ct_applies(set, algorithm, &why))
-        return rule_out_for_error(set, algorithm, &why, error);
+        return rule_out_algorithm(set, &family, CONVTUNE_EXCLUDED, exclusion, error);
+    family = ct_mark_if_unfused(set->problem, family);
+    ct_error why, ignored;
+    if (!ct_applies(set, &family, &why)) {
+        /* It may have declined only the fusion. */
+        const ct_recipe unfused = {.algorithm = algorithm, .is_unfused = true};
+        const bool was_fused = ct_fusion_features(&set->problem->fusion) && !family.is_unfused;
+        if (!was_fused || !ct_applies(set, &unfused, &ignored))
+            return rule_out_for_error(set, &family, &why, error);
+        family = unfused;
+    }
     if (algorithm->list_variants)
-        return add_listed(set, algorithm, known, error);
+        return add_listed(set, &family, known, error);
 
     static const char *const nameless[] = {"", NULL};
     const char *const *variants = algorithm->variants ? algorithm->variants : nameless;
     const int64_t library_version = ct_library_version(set->tuner, algorithm);
     for (int i = 0; variants[i]; i++) {
-        ct_recipe recipe = {.algorithm = algorithm, .variant_index = i};
+        ct_recipe recipe = {
+            .algorithm = algorithm, .variant_index = i, .is_unfused = family.is_unfused};
         snprintf(recipe.variant, sizeof recipe.variant, "%s", variants[i]);
         if (!ct_candidates_append(set, &recipe, library_version))
             return ct_fail_host_memory(error);
@@ -224,6 +249,7 @@ convtune_status ct_candidate_prepare(ct_candidates *set, ct_candidate *candidate
 convtune_status ct_candidates_add(ct_candidates *set, ct_recipe recipe, ct_error *error)
 {
     char name[CT_NAME_BYTES];
+    recipe = ct_mark_if_unfused(set->problem, recipe);
     ct_recipe_name(&recipe, name);
     if (ct_candidates_find(set, name))
         return CONVTUNE_OK;
@@ -283,7 +309,8 @@ static convtune_status apply_entry(ct_candidates *set, ct_candidate *candidate,
     return CONVTUNE_OK;
 }
 
-convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known, ct_error *error)
+static convtune_status apply_and_prepare(ct_candidates *set, const ct_record *known,
+                                         ct_error *error)
 {
     CT_TRY(ct_offer_cached_slices(set, known, error));
     for (int i = 0; i < set->count; i++) {
@@ -295,6 +322,19 @@ convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known,
     for (int i = 0; i < set->count; i++)
         if (set->at[i].fate == CONVTUNE_NOT_TIMED)
             CT_TRY(ct_candidate_prepare(set, &set->at[i], error));
+    return CONVTUNE_OK;
+}
+
+convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known, ct_error *error)
+{
+    CT_TRY(apply_and_prepare(set, known, error));
+    const int count = set->count;
+    if (ct_fusion_features(&set->problem->fusion))
+        CT_TRY(ct_offer_unfused(set, error));
+    if (set->count > count) {
+        CT_TRY(apply_and_prepare(set, known, error));
+        ct_drop_unfused_misfits(set, count);
+    }
     return ct_offer_fitting_slices(set, error);
 }
 

@@ -17,6 +17,7 @@ typedef struct ct_candidate {
     double rank;                       /* stands in for `seconds` in sorting */
     ct_executable *executable;         /* NULL until prepared */
 
+    bool is_algorithm; /* it stands for all variants of an algorithm that is ruled out */
     bool is_too_large; /* it declined the problem for its size alone, so slices may serve */
     bool is_rough; /* verified, but `seconds` is only an upper bound: a first or disturbed run's */
     bool is_warm;  /* it has run since it was prepared, so what loads lazily has loaded */
@@ -54,7 +55,9 @@ convtune_status ct_candidates_gather(ct_candidates *set, const ct_record *known,
 
 /* Why the request rules out all of an algorithm's variants, or NULL. */
 const char *ct_exclusion_of_algorithm(const ct_candidates *set, const ct_algorithm *algorithm);
-bool ct_applies(const ct_candidates *set, const ct_algorithm *algorithm, ct_error *why);
+
+/* Whether an unsliced recipe's algorithm applies to what the passes leave of the problem. */
+bool ct_applies(const ct_candidates *set, const ct_recipe *recipe, ct_error *why);
 
 /* Takes in what the cache has learnt since. */
 convtune_status ct_candidates_update(ct_candidates *set, const ct_record *known, ct_error *error);

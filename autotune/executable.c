@@ -1,4 +1,4 @@
-/* Prepares and runs a recipe, whole or in slices. */
+/* Prepares and runs a recipe, whole, in slices or with plain passes. */
 #include "autotune/executable.h"
 
 #include "autotune/slicing/sliced.h"
@@ -22,15 +22,51 @@ static void *aligned(const void *memory)
     return memory ? (char *)memory + (-(uintptr_t)memory & (CT_WORKSPACE_ALIGNMENT - 1)) : NULL;
 }
 
+/* The kernel has at most the `allowed` of its algorithm's features. */
+static convtune_status add_kernels(ct_executable *executable, const ct_problem *problem,
+                                   unsigned allowed, ct_error *error)
+{
+    const ct_recipe *recipe = &executable->recipe;
+    if (ct_needs_passes(recipe, allowed, problem) || ct_recipe_is_sliced(recipe))
+        return ct_sliced_create(recipe, allowed, problem, &executable->kernels, &executable->sliced,
+                                error);
+    return ct_kernel_list_add(&executable->kernels, recipe, problem, &executable->whole, error);
+}
+
+/* What a variant lacks of its algorithm's features shows only when it is prepared. Passes then do
+ * those too, unless that leaves it none: such a candidate has a name of its own. */
+static convtune_status add_kernels_that_serve(ct_executable *executable, const ct_problem *problem,
+                                              ct_error *error)
+{
+    const ct_recipe *recipe = &executable->recipe;
+    const unsigned declared = recipe->algorithm->features;
+    const convtune_status status = add_kernels(executable, problem, declared, error);
+    const unsigned dropped = executable->kernels.dropped;
+    const bool may_pass_on =
+        recipe->is_unfused || ct_keeps_any_fusion(problem, declared & ~dropped);
+    if (status != CONVTUNE_UNSUPPORTED || !may_pass_on ||
+        !(dropped & (ct_problem_features(problem) | CT_WITH_BETA)))
+        return status;
+    ct_kernel_list_destroy(&executable->kernels);
+    free(executable->sliced);
+    executable->sliced = NULL;
+    executable->whole = NULL;
+    return add_kernels(executable, problem, declared & ~dropped, error);
+}
+
+static const ct_kernel *first_kernel(const ct_executable *executable)
+{
+    return executable->sliced ? executable->sliced->kinds[0].compute : executable->whole;
+}
+
 static convtune_status prepare(ct_executable *executable, const ct_problem *problem,
                                ct_error *error)
 {
     const ct_recipe *recipe = &executable->recipe;
-    if (ct_recipe_is_sliced(recipe))
-        CT_TRY(ct_sliced_create(recipe, problem, &executable->kernels, &executable->sliced, error));
-    else
-        CT_TRY(
-            ct_kernel_list_add(&executable->kernels, recipe, problem, &executable->whole, error));
+    if (recipe->is_unfused && !ct_fusion_features(&problem->fusion))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "the problem has no fusion");
+    CT_TRY(add_kernels_that_serve(executable, problem, error));
+    executable->fused = ct_fusion_features(&first_kernel(executable)->problem->fusion);
     const ct_kernel *needs = executable->sliced ? &executable->sliced->total : executable->whole;
     executable->traits = needs->traits;
     executable->features = needs->features;
@@ -85,7 +121,8 @@ convtune_status ct_executable_pack(const ct_executable *executable, const ct_cal
 {
     if (!executable->packed_b_bytes)
         return CONVTUNE_OK;
-    return executable->recipe.algorithm->pack(executable->whole, call, aligned(packed_b), error);
+    return executable->recipe.algorithm->pack(first_kernel(executable), call, aligned(packed_b),
+                                              error);
 }
 
 void ct_executable_destroy(ct_executable *executable)

@@ -1,4 +1,4 @@
-/* A recipe made ready for one problem, to run whole or in slices. */
+/* A recipe made ready for one problem, to run whole, in slices or with plain passes. */
 #pragma once
 
 #include "autotune/kernel_list.h"
@@ -8,6 +8,7 @@ typedef struct ct_executable {
     ct_recipe recipe;
     char name[CT_NAME_BYTES];
     unsigned traits, features;
+    unsigned fused; /* those of the fusion's features that the kernel does itself */
     int64_t alignment;
     int64_t workspace_bytes; /* with room to align it; likewise below */
     int64_t packed_b_bytes;
@@ -15,8 +16,8 @@ typedef struct ct_executable {
     const ct_work *work;
 
     ct_kernel_list kernels;
-    const ct_kernel *whole; /* one of these two is NULL */
-    struct ct_sliced *sliced;
+    const ct_kernel *whole;   /* one of these two is NULL */
+    struct ct_sliced *sliced; /* with slices or passes */
     bool loaded;
 } ct_executable;
 

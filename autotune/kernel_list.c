@@ -32,8 +32,10 @@ convtune_status ct_kernel_list_add(ct_kernel_list *list, const ct_recipe *recipe
                                .variant = made->variant,
                                .variant_index = recipe->variant_index,
                                .threads = list->threads,
-                               .state = algorithm->state_bytes ? made->state : NULL};
+                               .state = algorithm->state_bytes ? made->state : NULL,
+                               .features = algorithm->features};
     const convtune_status status = ct_kernel_prepare(&made->kernel, error);
+    list->dropped |= algorithm->features & ~made->kernel.features;
     if (status != CONVTUNE_OK) {
         free(made);
         return status;

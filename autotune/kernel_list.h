@@ -6,6 +6,7 @@
 typedef struct ct_kernel_list {
     ct_device *device;
     int threads;
+    unsigned dropped; /* features that a prepare() has taken from its algorithm's, even in vain */
     struct ct_listed_kernel *first;
 } ct_kernel_list;
 

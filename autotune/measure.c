@@ -4,6 +4,7 @@
 #include "autotune/attempt.h"
 #include "autotune/rival.h"
 #include "autotune/slicing/offers.h"
+#include "autotune/unfused.h"
 
 #include <math.h>
 
@@ -103,8 +104,9 @@ convtune_status ct_measure(ct_candidates *set, ct_trial *trial, ct_error *error)
     if (ct_rival_needs_timing(set))
         CT_TRY(ct_rival_time(set, trial, first_timing, error));
 
-    /* So that a smaller budget later needs no measuring. */
     const int count = set->count;
+    CT_TRY(ct_offer_unfused_leader(set, error));
+    /* So that a smaller budget later needs no measuring. */
     if (!trial->is_lent)
         CT_TRY(ct_offer_slices_to_measure(set, error));
     return set->count > count ? measure_new(set, trial, error) : CONVTUNE_OK;

@@ -20,17 +20,26 @@ static bool matches(const ct_pattern *given, const char *name)
     return fnmatch(given->glob, name, FNM_CASEFOLD) == 0;
 }
 
+/* A pattern may leave out the slices, `@unfused` or the variant. */
+static bool matches_recipe(const ct_pattern *given, const ct_recipe *recipe)
+{
+    char name[CT_NAME_BYTES], unsliced[CT_NAME_BYTES];
+    ct_recipe_name(recipe, name);
+    ct_recipe_unsliced_name(recipe, unsliced);
+    return matches(given, name) || matches(given, unsliced) ||
+           matches(given, recipe->algorithm->name);
+}
+
 bool ct_is_selected(const char *patterns, const ct_recipe *recipe)
 {
     if (!patterns)
         return true;
-    char name[CT_NAME_BYTES], unsliced[CT_NAME_BYTES];
-    ct_recipe_name(recipe, name);
-    ct_recipe_unsliced_name(recipe, unsliced);
+    ct_recipe unmarked = *recipe;
+    unmarked.is_unfused = false;
     bool any_includes = false, included = false;
     for (ct_pattern each; ct_next_pattern(&patterns, &each);) {
-        const bool match = matches(&each, name) || matches(&each, unsliced) ||
-                           matches(&each, recipe->algorithm->name);
+        const bool match = matches_recipe(&each, recipe) ||
+                           (recipe->is_unfused && matches_recipe(&each, &unmarked));
         if (each.excludes && match)
             return false;
         any_includes = any_includes || !each.excludes;

@@ -5,6 +5,7 @@
 #include "autotune/measure.h"
 #include "autotune/plan.h"
 #include "autotune/proof.h"
+#include "autotune/unfused.h"
 #include "core/text.h"
 
 #include <inttypes.h>
@@ -199,11 +200,11 @@ static convtune_status choose_by_name(ct_candidates *set, choice *made, ct_error
     if (!ct_tuner_find_recipe(set->tuner, name, &recipe))
         return ct_fail(error, CONVTUNE_INVALID, "algorithm is '%s', but %s has none of that name",
                        name, set->tuner->device->name);
-    const ct_algorithm *algorithm = recipe.algorithm;
-    const char *exclusion = ct_exclusion_of_algorithm(set, algorithm);
+    recipe = ct_mark_if_unfused(set->problem, recipe);
+    const char *exclusion = ct_exclusion_of_algorithm(set, recipe.algorithm);
     if (exclusion)
         return ct_fail(error, CONVTUNE_UNSUPPORTED, "%s cannot run: %s", name, exclusion);
-    if (!ct_recipe_is_sliced(&recipe) && !ct_applies(set, algorithm, error))
+    if (!ct_recipe_is_sliced(&recipe) && !ct_applies(set, &recipe, error))
         return ct_fail(error, error->status, "%s cannot run: %s", name, error->message);
     CT_TRY(ct_candidates_add(set, recipe, error));
     if (!ct_is_usable(&set->at[0]))

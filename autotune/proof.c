@@ -18,7 +18,7 @@ static bool is_vendors(const ct_candidate *candidate)
 static bool is_proven(const ct_candidate *candidate, const ct_record *proofs)
 {
     char name[CT_NAME_BYTES];
-    ct_recipe_unsliced_name(&candidate->recipe, name);
+    ct_recipe_variant_name(&candidate->recipe, name);
     return ct_candidate_entry(candidate, name, proofs) != NULL;
 }
 
@@ -34,7 +34,7 @@ void ct_proof_store(const ct_candidates *set)
             is_proven(each, &proofs))
             continue;
         ct_entry entry = {.outcome = CT_LISTED, .version = each->recipe.algorithm->version};
-        ct_recipe_unsliced_name(&each->recipe, entry.name);
+        ct_recipe_variant_name(&each->recipe, entry.name);
         ct_record_add(&added, &entry);
     }
     if (added.count)

@@ -1,4 +1,4 @@
-/* Prints and parses a candidate's name: "algorithm.variant@n=1@h=56@copied". */
+/* Prints and parses a candidate's name: "algorithm.variant@unfused@n=1@h=56@copied". */
 #include "autotune/recipe.h"
 
 #include "core/text.h"
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char copied[] = "@copied";
+static const char copied[] = "@copied", unfused[] = "@unfused";
 
 /* Channels are never cut. */
 static char letter_of(int axis, bool is_gemm) { return (is_gemm ? "ng dhm" : "ng dhw")[axis]; }
@@ -22,13 +22,21 @@ bool ct_recipe_is_sliced(const ct_recipe *recipe)
 
 bool ct_same_variant(const ct_recipe *one, const ct_recipe *other)
 {
-    return one->algorithm == other->algorithm && strcmp(one->variant, other->variant) == 0;
+    return one->algorithm == other->algorithm && one->is_unfused == other->is_unfused &&
+           strcmp(one->variant, other->variant) == 0;
+}
+
+void ct_recipe_variant_name(const ct_recipe *recipe, char name[CT_NAME_BYTES])
+{
+    snprintf(name, CT_NAME_BYTES, "%s%s%s", recipe->algorithm->name, recipe->variant[0] ? "." : "",
+             recipe->variant);
 }
 
 void ct_recipe_unsliced_name(const ct_recipe *recipe, char name[CT_NAME_BYTES])
 {
-    snprintf(name, CT_NAME_BYTES, "%s%s%s", recipe->algorithm->name, recipe->variant[0] ? "." : "",
-             recipe->variant);
+    ct_recipe_variant_name(recipe, name);
+    if (recipe->is_unfused)
+        ct_append(&(ct_text){name, CT_NAME_BYTES, strlen(name)}, "%s", unfused);
 }
 
 void ct_recipe_name(const ct_recipe *recipe, char name[CT_NAME_BYTES])
@@ -44,7 +52,13 @@ void ct_recipe_name(const ct_recipe *recipe, char name[CT_NAME_BYTES])
         ct_append(&text, "%s", copied);
 }
 
-bool ct_mentions_slices(const char *text) { return strchr(text, '@') != NULL; }
+bool ct_mentions_slices(const char *text)
+{
+    for (const char *at = strchr(text, '@'); at; at = strchr(at + 1, '@'))
+        if (strncmp(at, unfused, strlen(unfused)) != 0)
+            return true;
+    return false;
+}
 
 /* Reads what it can. The caller rejects whatever would not be printed the same way. */
 static ct_slicing parse_slicing(const char *text)
@@ -80,7 +94,9 @@ bool ct_recipe_parse(const char *name, const ct_algorithm *const *algorithms,
         if (strcmp((*each)->device_kind, device_kind) != 0 || family <= longest ||
             strncmp(name, (*each)->name, family) != 0 || (family < length && name[family] != '.'))
             continue;
-        ct_recipe found = {.algorithm = *each, .slicing = parse_slicing(name + length)};
+        ct_recipe found = {.algorithm = *each,
+                           .is_unfused = strstr(name, unfused) != NULL,
+                           .slicing = parse_slicing(name + length)};
         if (family < length)
             snprintf(found.variant, sizeof found.variant, "%.*s", (int)(length - family - 1),
                      name + family + 1);

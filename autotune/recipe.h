@@ -1,5 +1,5 @@
-/* What a candidate is made from: an algorithm, a variant and how the problem is cut into slices.
- * Its name is printed and parsed here alone. */
+/* What a candidate is made from: an algorithm, a variant, whether it is kept from a fusion,
+ * and how the problem is cut into slices. Its name is printed and parsed here alone. */
 #pragma once
 
 #include "core/algorithm.h"
@@ -18,6 +18,7 @@ typedef struct ct_recipe {
     const ct_algorithm *algorithm;
     char variant[CT_VARIANT_BYTES];
     int variant_index;
+    bool is_unfused; /* plain passes do all of the fusion, not just what the kernel lacks */
     ct_slicing slicing;
 } ct_recipe;
 
@@ -35,5 +36,8 @@ bool ct_recipe_is_sliced(const ct_recipe *recipe);
 /* The name of the same variant, run on the whole problem at once. */
 void ct_recipe_unsliced_name(const ct_recipe *recipe, char name[CT_NAME_BYTES]);
 
-/* Whether both are the same variant, however they are sliced. */
+/* The name of the variant alone. */
+void ct_recipe_variant_name(const ct_recipe *recipe, char name[CT_NAME_BYTES]);
+
+/* Whether both are the same variant, fused alike, however they are sliced. */
 bool ct_same_variant(const ct_recipe *one, const ct_recipe *other);

@@ -35,7 +35,7 @@ static convtune_status widen(const ct_candidates *set, ct_candidate *candidate, 
         const convtune_status status =
             ct_executable_create(&candidate->recipe, device, set->problem, threads, &wider, error);
         if (status == CONVTUNE_OK && wider->workspace_bytes <= set->request->workspace_limit &&
-            (wider->traits & CT_DETERMINISTIC)) {
+            (wider->traits & CT_DETERMINISTIC) && wider->fused == candidate->executable->fused) {
             ct_executable_destroy(candidate->executable);
             candidate->executable = wider;
             candidate->workspace_bytes = wider->workspace_bytes;

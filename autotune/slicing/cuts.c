@@ -86,6 +86,16 @@ static ct_cut cut_axis(const ct_problem *problem, int axis, int64_t extent)
     return (ct_cut){.slices = 1 + ct_max(end - first, 0), .first = first * step, .step = step};
 }
 
+/* Kernels take a fusion's vectors to be packed. */
+static bool leaves_gaps_in_vectors(const ct_problem *problem, const ct_cuts *cuts)
+{
+    if (cuts->along[CT_GROUP].slices == 1 || cuts->along[CT_OUTER].step == 1)
+        return false;
+    const ct_fusion *fusion = &problem->fusion;
+    return fusion->prologue[CT_A].vector.size[CT_OUTER] > 1 ||
+           fusion->prologue[CT_B].vector.size[CT_OUTER] > 1 || fusion->sums.size[CT_OUTER] > 1;
+}
+
 convtune_status ct_find_cuts(const ct_problem *problem, const ct_slicing *slicing, ct_cuts *cuts,
                              ct_error *error)
 {
@@ -99,6 +109,9 @@ convtune_status ct_find_cuts(const ct_problem *problem, const ct_slicing *slicin
             return ct_fail(error, CONVTUNE_UNSUPPORTED, "cannot run in slices of %" PRId64,
                            slicing->extent[axis]);
     }
+    if (leaves_gaps_in_vectors(problem, cuts))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED,
+                       "with vectors per sample, slices of the groups must have one image");
     return CONVTUNE_OK;
 }
 
@@ -131,6 +144,12 @@ void ct_narrow(ct_problem *problem, int axis, int64_t x_count, int64_t y_count)
         set_size(&problem->w, axis, y_count);
     if (problem->has_bias)
         set_size(&problem->bias, axis, ct_problem_out(problem)->size[axis]);
+    ct_fusion *fusion = &problem->fusion;
+    ct_tensor *vectors[] = {&fusion->prologue[CT_A].vector, &fusion->prologue[CT_B].vector,
+                            &fusion->sums};
+    for (int i = 0; i < CT_COUNT(vectors); i++)
+        if (vectors[i]->size[axis] > 1)
+            set_size(vectors[i], axis, y_count);
 }
 
 static void set_padding(ct_problem *slice, int axis, const ct_stretch *stretch)

@@ -37,7 +37,7 @@ ct_stretch ct_stretch_of(const ct_problem *problem, const ct_cuts *cuts, int axi
 ct_problem ct_slice_problem(const ct_problem *problem, const ct_cuts *cuts,
                             const int64_t index[CT_AXES]);
 
-/* Shortens one axis of x and y, and of the filter and the bias where they share it. */
+/* Shortens one axis of x and y, and of the filter, the bias and the vectors where they share it. */
 void ct_narrow(ct_problem *problem, int axis, int64_t x_count, int64_t y_count);
 
 /* How many slices there are, and how many of them add to each element of a filter gradient. */

@@ -80,12 +80,12 @@ void ct_candidates_keep_best_since(ct_candidates *set, int first)
     }
 }
 
-static convtune_status list_variants(const ct_candidates *set, const ct_recipe *recipe,
-                                     ct_variant_name *names, int *count, ct_error *why)
+convtune_status ct_list_variants(const ct_candidates *set, const ct_recipe *recipe,
+                                 ct_variant_name *names, int *count, ct_error *why)
 {
     const ct_algorithm *algorithm = recipe->algorithm;
     ct_slice_layout layout;
-    CT_TRY(ct_lay_out_slices(recipe, ct_candidates_device(set), set->problem, &layout, why));
+    CT_TRY(ct_lay_out_slices(recipe, ~0U, ct_candidates_device(set), set->problem, &layout, why));
     if (algorithm->list_variants) {
         const ct_problem slice = ct_typical_problem(&layout);
         return algorithm->list_variants(ct_candidates_device(set), &slice, names, count, why);
@@ -102,7 +102,7 @@ static convtune_status try_variants(ct_candidates *set, const ct_fit *fit, ct_re
 {
     ct_variant_name names[CT_MAX_VARIANTS];
     int count = 0;
-    const convtune_status listed = list_variants(set, &recipe, names, &count, error);
+    const convtune_status listed = ct_list_variants(set, &recipe, names, &count, error);
     if (listed == CONVTUNE_DEVICE_LOST)
         return listed;
     if (listed != CONVTUNE_OK) {

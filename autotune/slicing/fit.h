@@ -21,6 +21,10 @@ typedef struct ct_fit {
 /* Adds what fits to the set, and sets `found` if there is any, new or not. */
 convtune_status ct_fit_slices(ct_candidates *set, const ct_fit *fit, bool *found, ct_error *error);
 
+/* The variants that an algorithm has for a recipe's slices, and what its passes leave of them. */
+convtune_status ct_list_variants(const ct_candidates *set, const ct_recipe *recipe,
+                                 ct_variant_name *names, int *count, ct_error *why);
+
 /* Takes back the set's latest candidate. */
 void ct_candidates_drop_last(ct_candidates *set);
 

@@ -1,6 +1,7 @@
 /* Decides what is copied and how slices are summed, and describes a slice to its kernel. */
 #include "autotune/slicing/layout.h"
 
+#include "core/description.h"
 #include "core/overlap.h"
 
 /* Each addition in f32 may lose 2^-24 of the sum. Kernels use up nearly all of f32's accuracy bound
@@ -49,6 +50,11 @@ static void find_typical(const ct_cuts *cuts, int64_t index[CT_AXES])
 {
     for (int axis = 0; axis < CT_AXES; axis++)
         index[axis] = cuts->along[axis].slices >= PLACES ? BODY : HEAD;
+}
+
+static convtune_dtype type_of_sums(const ct_problem *problem)
+{
+    return ct_problem_needs_f64(problem) ? CONVTUNE_F64 : CONVTUNE_F32;
 }
 
 /* With no gaps, and the axes in the same order. */
@@ -129,22 +135,38 @@ static int64_t alignment_of_operands(const ct_slice_layout *layout)
                   alignment_of_slices(whole, cuts, ct_written_image(whole), &whole->bias));
 }
 
+static bool is_broadcast(const ct_tensor *tensor)
+{
+    for (int axis = 0; axis < CT_AXES; axis++)
+        if (tensor->size[axis] > 1 && tensor->stride[axis] == 0)
+            return true;
+    return false;
+}
+
+static void pack_image(const ct_slice_layout *layout, int image, ct_problem *slice)
+{
+    ct_tensor *tensor = image == CT_IMAGE_X ? &slice->x : &slice->y;
+    /* Its strides give no order, so it takes the problem's layout. */
+    if (is_broadcast(tensor))
+        ct_set_strides(slice, image == CT_IMAGE_X ? CT_TENSOR_X : CT_TENSOR_Y, NULL);
+    const bool is_widened = layout->passes.route == CT_WIDENED && image == ct_written_image(slice);
+    *tensor = packed(tensor, is_widened ? type_of_sums(&layout->whole) : tensor->dtype);
+}
+
 ct_problem ct_kernel_problem(const ct_slice_layout *layout, const int64_t index[CT_AXES])
 {
     ct_problem whole = layout->whole;
+    ct_keep_features(&whole, layout->passes.kept);
     if (layout->summing != CT_SUMS_IN_PLACE) {
         whole.w = layout->part;
-        whole.has_bias = false;
-        whole.bias = (ct_tensor){0};
-        whole.activation = CONVTUNE_IDENTITY;
+        ct_keep_features(&whole, CT_WITH_FUSION);
     }
     ct_problem slice = ct_slice_problem(&whole, &layout->cuts, index);
     slice.whole.out_dtype = ct_problem_out(&layout->whole)->dtype;
     slice.alignment = layout->alignment;
-    if (layout->is_copied[CT_IMAGE_X])
-        slice.x = packed(&slice.x, slice.x.dtype);
-    if (layout->is_copied[CT_IMAGE_Y])
-        slice.y = packed(&slice.y, slice.y.dtype);
+    for (int image = 0; image < CT_IMAGES; image++)
+        if (layout->is_copied[image])
+            pack_image(layout, image, &slice);
     return slice;
 }
 
@@ -160,7 +182,7 @@ ct_problem ct_typical_problem(const ct_slice_layout *layout)
 static void choose_summing(ct_slice_layout *layout, const ct_algorithm *algorithm)
 {
     const ct_problem *whole = &layout->whole;
-    const convtune_dtype dtype = ct_problem_needs_f64(whole) ? CONVTUNE_F64 : CONVTUNE_F32;
+    const convtune_dtype dtype = type_of_sums(whole);
     const bool is_long =
         ct_count_addends(whole, &layout->cuts) >
         (ct_dtype_bytes(whole->w.dtype) == 2 ? MOST_ADDENDS_FOR_16_BITS : MOST_ADDENDS_FOR_F32);
@@ -169,7 +191,7 @@ static void choose_summing(ct_slice_layout *layout, const ct_algorithm *algorith
         packed(&whole->w, is_long || dtype == CONVTUNE_F64 ? CONVTUNE_F64 : CONVTUNE_F32);
     if (dtype != layout->total.dtype || !(algorithm->features & CT_WITH_BETA))
         layout->summing = CT_SUMS_BY_PARTS;
-    else if (dtype != whole->w.dtype || ct_problem_features(whole))
+    else if (dtype != whole->w.dtype || (ct_problem_features(whole) & CT_BASIC_EPILOGUE))
         layout->summing = CT_SUMS_ASIDE;
     else
         layout->summing = CT_SUMS_IN_PLACE;
@@ -200,14 +222,29 @@ static bool can_sum(ct_slice_layout *layout, const ct_algorithm *algorithm, ct_d
     return applies(layout, algorithm, device, why);
 }
 
-convtune_status ct_lay_out_slices(const ct_recipe *recipe, ct_device *device,
+static void choose_copies(const ct_recipe *recipe, unsigned allowed, ct_slice_layout *layout)
+{
+    const ct_problem *whole = &layout->whole;
+    bool is_copied[CT_OUT + 1] = {false};
+    for (int image = 0; image < CT_IMAGES && recipe->slicing.is_copied; image++)
+        is_copied[ct_role_of_image(whole, image)] = gains_by_copying(whole, &layout->cuts, image);
+    allowed &= recipe->algorithm->features & ~(recipe->is_unfused ? (unsigned)CT_WITH_FUSION : 0);
+    layout->passes = ct_choose_passes(whole, &layout->cuts, allowed, is_copied);
+    for (int image = 0; image < CT_IMAGES; image++) {
+        const ct_role role = ct_role_of_image(whole, image);
+        layout->is_copied[image] =
+            is_copied[role] || (role == CT_OUT ? layout->passes.route == CT_WIDENED
+                                               : layout->passes.before[role] & CT_WITH_PROLOGUES);
+    }
+}
+
+convtune_status ct_lay_out_slices(const ct_recipe *recipe, unsigned allowed, ct_device *device,
                                   const ct_problem *problem, ct_slice_layout *layout,
                                   ct_error *error)
 {
     *layout = (ct_slice_layout){.whole = *problem};
     CT_TRY(ct_find_cuts(problem, &recipe->slicing, &layout->cuts, error));
-    for (int image = 0; image < CT_IMAGES && recipe->slicing.is_copied; image++)
-        layout->is_copied[image] = gains_by_copying(problem, &layout->cuts, image);
+    choose_copies(recipe, allowed, layout);
     const bool is_fit = ct_count_addends(problem, &layout->cuts) > 1
                             ? can_sum(layout, recipe->algorithm, device, error)
                             : applies(layout, recipe->algorithm, device, error);

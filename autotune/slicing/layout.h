@@ -1,8 +1,8 @@
-/* How a recipe's slices meet memory: which tensors pass through the workspace, and where a filter
- * gradient's slices add up. */
+/* How a recipe's slices meet memory: which tensors pass through the workspace, what is left of
+ * a fusion for the kernel, and where a filter gradient's slices add up. */
 #pragma once
 
-#include "autotune/slicing/cuts.h"
+#include "autotune/slicing/passes.h"
 
 /* The two tensors that cuts run through. */
 enum { CT_IMAGE_X, CT_IMAGE_Y, CT_IMAGES };
@@ -17,13 +17,15 @@ typedef struct ct_slice_layout {
     ct_problem whole;
     ct_cuts cuts;
     bool is_copied[CT_IMAGES];
+    ct_passes passes;
     ct_summing summing;
     ct_tensor total, part; /* packed, with the filter's sizes */
     int64_t alignment;     /* of every slice's operands, if the caller's are as promised */
 } ct_slice_layout;
 
-/* Fails unless the algorithm applies to the slices, within the accuracy bound. */
-convtune_status ct_lay_out_slices(const ct_recipe *recipe, ct_device *device,
+/* Fails unless the algorithm applies to the slices, within the accuracy bound. Its kernel has at
+ * most the `allowed` of its features. A recipe without cuts has one slice. */
+convtune_status ct_lay_out_slices(const ct_recipe *recipe, unsigned allowed, ct_device *device,
                                   const ct_problem *problem, ct_slice_layout *layout,
                                   ct_error *error);
 
@@ -46,6 +48,14 @@ int64_t ct_bytes_to_copy(const ct_problem *problem, const ct_cuts *cuts);
 static inline const ct_tensor *ct_image(const ct_problem *problem, int image)
 {
     return image == CT_IMAGE_X ? &problem->x : &problem->y;
+}
+
+/* Which of a, b and out an image is. */
+static inline ct_role ct_role_of_image(const ct_problem *problem, int image)
+{
+    if (image == (problem->pass == CONVTUNE_DGRAD ? CT_IMAGE_Y : CT_IMAGE_X))
+        return CT_A;
+    return problem->pass == CONVTUNE_WGRAD ? CT_B : CT_OUT;
 }
 
 /* CT_IMAGES for a filter gradient. */

@@ -40,7 +40,8 @@ convtune_status ct_offer_cached_slices(ct_candidates *set, const ct_record *know
         ct_recipe recipe;
         if (ct_candidates_find(set, entry->name) ||
             !ct_tuner_find_recipe(set->tuner, entry->name, &recipe) ||
-            !ct_recipe_is_sliced(&recipe) || !may_be_sliced(set, &recipe, known))
+            !(ct_recipe_is_sliced(&recipe) || recipe.is_unfused) ||
+            !may_be_sliced(set, &recipe, known))
             continue;
         const int64_t library_version = ct_library_version(set->tuner, recipe.algorithm);
         const ct_candidate *sliced = ct_candidates_append(set, &recipe, library_version);

@@ -7,7 +7,8 @@
 /* Those that `only` names. Nothing else would make them, since the whole is not selected. */
 convtune_status ct_offer_named_slices(ct_candidates *set, ct_error *error);
 
-/* Those that the cache knows. They are left unprepared, for the caller to apply their entries. */
+/* Those that the cache knows, and likewise its unfused candidates. They are left unprepared, for
+ * the caller to apply their entries. */
 convtune_status ct_offer_cached_slices(ct_candidates *set, const ct_record *known, ct_error *error);
 
 /* Slices of the candidates that are over the budget or too large whole. */

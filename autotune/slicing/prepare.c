@@ -1,4 +1,4 @@
-/* Prepares the kernels of a sliced recipe, and adds up what they need. */
+/* Prepares the kernels of a recipe with slices or passes, and adds up what they need. */
 #include "autotune/slicing/sliced.h"
 
 #include "core/transfer.h"
@@ -12,22 +12,64 @@ static convtune_status add_transfer(ct_kernel_list *list, const ct_problem *tran
     return ct_kernel_list_add(list, &recipe, transfer, kernel, error);
 }
 
-static convtune_status add_copies(const ct_slice_layout *layout, const int64_t index[CT_AXES],
+static convtune_status add_input_pass(const ct_slice_layout *layout, const ct_problem *in_place,
+                                      int image, ct_kernel_list *list, ct_slice_kernels *kernels,
+                                      ct_error *error)
+{
+    const ct_role input = ct_role_of_image(in_place, image);
+    const unsigned features = layout->passes.before[input];
+    if (!features && !layout->is_copied[image])
+        return CONVTUNE_OK;
+    const ct_problem pass =
+        ct_input_pass(in_place, input, features, ct_image(kernels->compute->problem, image));
+    return add_transfer(list, &pass, &kernels->before[image], error);
+}
+
+static convtune_status add_output_passes(const ct_slice_layout *layout, const ct_problem *in_place,
+                                         int image, ct_kernel_list *list, ct_slice_kernels *kernels,
+                                         ct_error *error)
+{
+    const ct_passes *passes = &layout->passes;
+    const ct_tensor *inside = ct_image(kernels->compute->problem, image);
+    /* It brings what the kernel adds to: the residual, or for a beta the old output. */
+    if (passes->route == CT_OVER_RESIDUAL ||
+        (passes->route == CT_DIRECT && layout->is_copied[image])) {
+        const ct_problem copy = ct_transfer_problem(ct_image(in_place, image), inside);
+        CT_TRY(add_transfer(list, &copy, &kernels->before[image], error));
+    }
+    if (!passes->after && !layout->is_copied[image])
+        return CONVTUNE_OK;
+    const ct_problem pass = ct_output_pass(in_place, passes->after, inside);
+    return add_transfer(list, &pass, &kernels->after, error);
+}
+
+/* A slice's part of all the vectors that are added up, which lie along the width. */
+static ct_tensor summed_vectors(const ct_problem *whole, const ct_problem *slice,
+                                convtune_dtype dtype)
+{
+    ct_tensor vectors = slice->fusion.sums;
+    vectors.dtype = dtype;
+    vectors.size[CT_WIDTH] = ct_count_summed_roles(whole);
+    vectors.stride[CT_WIDTH] =
+        vectors.size[CT_WIDTH] > 1 ? ct_tensor_elements(&whole->fusion.sums) : 0;
+    return vectors;
+}
+
+static convtune_status add_passes(const ct_slice_layout *layout, const int64_t index[CT_AXES],
                                   ct_kernel_list *list, ct_slice_kernels *kernels, ct_error *error)
 {
-    const ct_problem in_place = ct_slice_problem(&layout->whole, &layout->cuts, index);
-    for (int image = 0; image < CT_IMAGES; image++) {
-        if (!layout->is_copied[image])
-            continue;
-        const ct_tensor *outside = ct_image(&in_place, image);
-        const ct_tensor *inside = ct_image(kernels->compute->problem, image);
-        const ct_problem in = ct_transfer_problem(outside, inside);
-        const ct_problem out = ct_transfer_problem(inside, outside);
-        CT_TRY(add_transfer(list, &in, &kernels->copy_in[image], error));
-        if (image == ct_written_image(&in_place))
-            CT_TRY(add_transfer(list, &out, &kernels->copy_out, error));
-    }
-    return CONVTUNE_OK;
+    const ct_problem *whole = &layout->whole;
+    const ct_problem in_place = ct_slice_problem(whole, &layout->cuts, index);
+    for (int image = 0; image < CT_IMAGES; image++)
+        CT_TRY(image == ct_written_image(whole)
+                   ? add_output_passes(layout, &in_place, image, list, kernels, error)
+                   : add_input_pass(layout, &in_place, image, list, kernels, error));
+    if (!layout->passes.adds_up_sums)
+        return CONVTUNE_OK;
+    const ct_tensor part = summed_vectors(whole, &in_place, whole->fusion.sums.dtype);
+    const ct_tensor total = summed_vectors(whole, &in_place, CONVTUNE_F64);
+    const ct_problem add = ct_transfer_problem(&part, &total);
+    return add_transfer(list, &add, &kernels->add_sums, error);
 }
 
 /* Nothing else differs between slices. */
@@ -54,11 +96,20 @@ static convtune_status add_kind(ct_sliced *sliced, const ct_recipe *recipe, int 
                              ct_count_addends(&slice, &sliced->layout.cuts) > 1;
     if (kernel_adds && !(kernels->compute->features & CT_WITH_BETA))
         return ct_fail(error, CONVTUNE_UNSUPPORTED, "cannot add one slice's result to another's");
-    return add_copies(&sliced->layout, index, list, kernels, error);
+    if (sliced->layout.passes.route == CT_OVER_RESIDUAL &&
+        !(kernels->compute->features & CT_WITH_BETA))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "cannot add its result to a residual");
+    return add_passes(&sliced->layout, index, list, kernels, error);
 }
 
-static void add_estimate(ct_kernel *total, int64_t repeats, const ct_kernel *part)
+/* Kernels run one after another, so they share their part of the workspace. */
+static void add_needs(ct_kernel *total, int64_t repeats, const ct_kernel *part)
 {
+    if (!part)
+        return;
+    if (!(part->traits & CT_DETERMINISTIC))
+        total->traits &= ~(unsigned)CT_DETERMINISTIC;
+    total->workspace_bytes = ct_max(total->workspace_bytes, part->workspace_bytes);
     total->estimated_seconds += (double)repeats * part->estimated_seconds;
     ct_work_add(&total->work, (double)repeats, &part->work);
 }
@@ -68,35 +119,63 @@ static convtune_status add_summing(ct_sliced *sliced, ct_kernel_list *list, ct_e
     const ct_slice_layout *layout = &sliced->layout;
     if (layout->summing == CT_SUMS_IN_PLACE)
         return CONVTUNE_OK;
-    ct_problem finish = ct_transfer_problem(&layout->total, &layout->whole.w);
-    finish.has_bias = layout->whole.has_bias;
-    finish.bias = layout->whole.bias;
-    finish.activation = layout->whole.activation;
+    const ct_problem finish = ct_output_pass(&layout->whole, CT_BASIC_EPILOGUE, &layout->total);
     CT_TRY(add_transfer(list, &finish, &sliced->finish, error));
-    add_estimate(&sliced->total, 1, sliced->finish);
+    add_needs(&sliced->total, 1, sliced->finish);
     if (layout->summing == CT_SUMS_ASIDE)
         return CONVTUNE_OK;
     const ct_problem add = ct_transfer_problem(&layout->part, &layout->total);
     CT_TRY(add_transfer(list, &add, &sliced->add_part, error));
-    add_estimate(&sliced->total, ct_count_addends(&layout->whole, &layout->cuts), sliced->add_part);
+    add_needs(&sliced->total, ct_count_addends(&layout->whole, &layout->cuts), sliced->add_part);
     return CONVTUNE_OK;
 }
 
-static void count_in(ct_kernel *total, const ct_slice_kernels *kernels, int64_t repeats)
+static convtune_status add_finishing_of_sums(ct_sliced *sliced, ct_kernel_list *list,
+                                             ct_error *error)
 {
+    const ct_problem *whole = &sliced->layout.whole;
+    const ct_passes *passes = &sliced->layout.passes;
+    if (!passes->ends_with_statistics && !passes->adds_up_sums)
+        return CONVTUNE_OK;
+    ct_tensor total = whole->fusion.sums;
+    total.dtype = CONVTUNE_F64;
+    const ct_problem finish =
+        passes->adds_up_sums ? ct_transfer_problem(&total, &whole->fusion.sums)
+                             : ct_output_pass(whole, CT_WITH_STATISTICS, ct_problem_out(whole));
+    CT_TRY(add_transfer(list, &finish, &sliced->finish_sums, error));
+    add_needs(&sliced->total, ct_count_summed_roles(whole), sliced->finish_sums);
+    return CONVTUNE_OK;
+}
+
+static void count_in(ct_sliced *sliced, const ct_slice_kernels *kernels, int64_t repeats)
+{
+    ct_kernel *total = &sliced->total;
     const ct_kernel *compute = kernels->compute;
-    const unsigned deterministic = total->traits & compute->traits & CT_DETERMINISTIC;
     /* Slices may need a workspace, so they are no last resort. */
-    total->traits =
-        ((total->traits | compute->traits) & ~(CT_DETERMINISTIC | CT_KNOWN_GOOD)) | deterministic;
+    total->traits |= compute->traits & ~(unsigned)(CT_DETERMINISTIC | CT_KNOWN_GOOD);
     total->features &= compute->features;
     total->alignment = ct_max(total->alignment, compute->alignment);
-    total->workspace_bytes = ct_max(total->workspace_bytes, compute->workspace_bytes);
     total->waste = compute->waste > total->waste ? compute->waste : total->waste;
-    add_estimate(total, repeats, compute);
+    add_needs(total, repeats, compute);
+    /* Estimates are for a beta of 0, for which no old output is copied. */
     for (int image = 0; image < CT_IMAGES; image++)
-        if (kernels->copy_in[image])
-            add_estimate(total, repeats, kernels->copy_in[image]);
+        if (image != ct_written_image(compute->problem) ||
+            sliced->layout.passes.route == CT_OVER_RESIDUAL)
+            add_needs(total, repeats, kernels->before[image]);
+    add_needs(total, repeats, kernels->after);
+    add_needs(total, repeats, kernels->add_sums);
+}
+
+static void settle_features(ct_sliced *sliced)
+{
+    const ct_slice_layout *layout = &sliced->layout;
+    ct_kernel *total = &sliced->total;
+    total->features |= ct_problem_features(&layout->whole);
+    if (layout->passes.route == CT_WIDENED)
+        total->features |= CT_WITH_BETA;
+    /* Kernels for different slices may pack differently, and passes read a filter gradient's b. */
+    if (ct_count_slices(&layout->cuts) == 1 && layout->whole.pass != CONVTUNE_WGRAD)
+        total->packed_b_bytes = sliced->kinds[0].compute->packed_b_bytes;
 }
 
 static int64_t reserve(int64_t *end, int64_t bytes)
@@ -121,15 +200,21 @@ static void share_out_workspace(ct_sliced *sliced)
     sliced->offset.total = reserve(&end, sliced->finish ? ct_tensor_bytes(&layout->total) : 0);
     sliced->offset.part =
         sliced->add_part ? reserve(&end, ct_tensor_bytes(&layout->part)) : sliced->offset.total;
+    const int64_t sums = layout->passes.adds_up_sums ? ct_count_summed_roles(&layout->whole) : 0;
+    const ct_tensor *vector = &layout->whole.fusion.sums;
+    sliced->offset.sums_total =
+        reserve(&end, sums * ct_tensor_elements(vector) * (int64_t)sizeof(double));
+    sliced->offset.sums_part = reserve(&end, sums * ct_tensor_bytes(vector));
     sliced->offset.kernel = end;
     sliced->total.workspace_bytes += end;
 }
 
-convtune_status ct_sliced_create(const ct_recipe *recipe, const ct_problem *problem,
-                                 ct_kernel_list *list, ct_sliced **sliced, ct_error *error)
+convtune_status ct_sliced_create(const ct_recipe *recipe, unsigned allowed,
+                                 const ct_problem *problem, ct_kernel_list *list,
+                                 ct_sliced **sliced, ct_error *error)
 {
     ct_slice_layout layout;
-    CT_TRY(ct_lay_out_slices(recipe, list->device, problem, &layout, error));
+    CT_TRY(ct_lay_out_slices(recipe, allowed, list->device, problem, &layout, error));
     const int kinds = ct_count_kinds(&layout.cuts);
     ct_sliced *made = *sliced = calloc(1, sizeof *made + kinds * sizeof made->kinds[0]);
     if (!made)
@@ -141,9 +226,11 @@ convtune_status ct_sliced_create(const ct_recipe *recipe, const ct_problem *prob
         int64_t index[CT_AXES];
         const int64_t repeats = ct_first_of_kind(&layout.cuts, kind, index);
         CT_TRY(add_kind(made, recipe, kind, index, list, error));
-        count_in(&made->total, &made->kinds[kind], repeats);
+        count_in(made, &made->kinds[kind], repeats);
     }
     CT_TRY(add_summing(made, list, error));
+    CT_TRY(add_finishing_of_sums(made, list, error));
     share_out_workspace(made);
+    settle_features(made);
     return CONVTUNE_OK;
 }

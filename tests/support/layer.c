@@ -128,9 +128,10 @@ layer_names layer_list(layer *self, const char *only)
 {
     layer_names names = {.count = 0};
     const ct_candidates *set = estimate(self, only);
+    const bool takes_unfused = only && strstr(only, "@unfused");
     for (const ct_candidate *each = set->at; each < set->at + set->count; each++) {
         if (!ct_is_usable(each) || ct_recipe_is_sliced(&each->recipe) ||
-            !ct_is_selected(only, &each->recipe))
+            (each->recipe.is_unfused && !takes_unfused) || !ct_is_selected(only, &each->recipe))
             continue;
         assert_true(names.count < CT_COUNT(names.at));
         memcpy(names.at[names.count++], each->name, CT_NAME_BYTES);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/api.h"
+#include "autotune/slicing/sliced.h"
 #include "autotune/verify/oracle.h"
 #include "tests/support/tensors.h"
 
@@ -56,16 +57,19 @@ const convtune_plan_info *layer_plan(layer *self, convtune_plan_options options)
 convtune_status layer_try(layer *self, const char *candidate);
 const ct_kernel *layer_force(layer *self, const char *candidate);
 
+/* With slices or passes, it has no algorithm or state, only what they need together. */
 static inline const ct_kernel *layer_kernel(const layer *self)
 {
-    return self->plan->plan.rungs[0].executable->whole;
+    const ct_executable *chosen = self->plan->plan.rungs[0].executable;
+    return chosen->whole ? chosen->whole : &chosen->sliced->total;
 }
 
 /* The best candidate that matches a glob; NULL if none does. */
 const convtune_candidate *layer_candidate(const layer *self, const char *pattern);
 int layer_count_usable(const layer *self, const char *pattern);
 
-/* The unsliced candidates that match `only` and can run, the best by estimate first. */
+/* The unsliced candidates that match `only` and can run, the best by estimate first. Those that
+ * are unfused count only if `only` has "@unfused". */
 typedef struct layer_names {
     char at[CT_MAX_VARIANTS][CT_NAME_BYTES];
     int count;

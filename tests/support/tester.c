@@ -137,7 +137,7 @@ static void run_listed(job *self, layer *subject, uint64_t seed, const layer_nam
         const ct_kernel *kernel = layer_force(subject, names->at[i]);
         /* A deterministic plan chooses its variant whatever the threads. */
         assert_false(done && (kernel->traits & CT_DETERMINISTIC));
-        if (strstr(names->at[i], ".stack"))
+        if (strstr(names->at[i], ".stack") && kernel->algorithm) /* passes may need one */
             assert_int_equal(kernel->workspace_bytes, 0);
         layer_run(subject);
         if (ways & (TRY_THREADS | TRY_CROWD))
