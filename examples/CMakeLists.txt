@@ -1,4 +1,5 @@
-add_executable(first_convolution first_convolution.c)
-target_link_libraries(first_convolution PRIVATE convtune::convtune)
-set_target_properties(first_convolution PROPERTIES RUNTIME_OUTPUT_DIRECTORY
-                                                   ${PROJECT_BINARY_DIR}/examples)
+foreach(name first_convolution fused_layer)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE convtune::convtune m)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endforeach()

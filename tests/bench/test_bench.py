@@ -101,6 +101,13 @@ class Output(BenchCase):
         for part in ("onednn: Planted 1.0", "geometric mean", "* over only the rows"):
             self.assertIn(part, table)
 
+    def test_a_fused_line_is_checked_and_the_peers_decline_it(self) -> None:
+        records = self.records(PLANTED, f"{GEMM} a_norm=channel residual=1 stats=channel")
+        [ours] = select(records, "row", contender="ours", status="ok")
+        self.assertLessEqual(ours["error"], 1)
+        [peer] = select(records, "row", contender="onednn")
+        self.assertEqual(peer["reason"], "it does not run fused problems")
+
     def test_the_peak_honours_the_cap_on_the_instruction_set(self) -> None:
         self.environment["CONVTUNE_ISA"] = "generic"
         output, _ = self.run_program(WITHOUT_PEERS, *QUICK, "--json", "--rounds=1", GEMM)

@@ -17,6 +17,18 @@ class Check(CommandTest):
             self.assertIs(row["ok"], True)
             self.assertLessEqual(row["error"], 1)
 
+    def test_fused_lines_are_checked_tuned_and_explained(self) -> None:
+        lines = [
+            f"{CONV} pass=fwd a_norm=channel a_act=relu stats=channel",
+            f"{CONV} pass=dgrad gate_norm=sample gate_act=silu",
+            f"{CONV} pass=wgrad b_norm=channel b_addend=1 bias_grad=1",
+        ]
+        rows = self.rows("check", *lines, "--data", "signs,offset")
+        self.assertEqual(len({row["problem"] for row in rows}), 3)
+        self.assertEqual({row["ok"] for row in rows}, {True})
+        self.assertEqual([row["source"] for row in self.rows("tune", *lines)], ["measured"] * 3)
+        self.assertIn("stats=channel", self.call("explain", lines[0])[0])
+
     def test_a_wrong_result_fails_and_the_rest_is_still_checked(self) -> None:
         self.plant("wrong")
         output, errors = self.call("check", GEMM, FORWARD, "--json", status=1)

@@ -70,10 +70,50 @@ static void worked_examples_match(void **state)
 static void activations_match_their_tables(void **state)
 {
     (void)state;
-    assert_true(ct_activate(CONVTUNE_RELU, 0, -2) == 0 && ct_activate(CONVTUNE_RELU, 0, 2) == 2);
-    assert_true(fabs(ct_activate(CONVTUNE_GELU, 0, 1) - 0.8413447460685429) < 1e-15);
-    assert_true(fabs(ct_activate(CONVTUNE_SILU, 0, 1) - 0.7310585786300049) < 1e-15);
-    assert_true(isnan(ct_activate(CONVTUNE_RELU, 0, NAN)));
+    static const struct {
+        convtune_activation activation;
+        double at, value, derivative;
+    } table[] = {{CONVTUNE_IDENTITY, -2, -2, 1},
+                 {CONVTUNE_RELU, -2, 0, 0},
+                 {CONVTUNE_RELU, 0, 0, 0},
+                 {CONVTUNE_RELU, 7, 7, 1},
+                 {CONVTUNE_RELU6, 0, 0, 0},
+                 {CONVTUNE_RELU6, 5, 5, 1},
+                 {CONVTUNE_RELU6, 6, 6, 0},
+                 {CONVTUNE_RELU6, 7, 6, 0},
+                 {CONVTUNE_LEAKY_RELU, -2, -0.5, 0.25},
+                 {CONVTUNE_LEAKY_RELU, 0, 0, 0.25},
+                 {CONVTUNE_LEAKY_RELU, 2, 2, 1},
+                 {CONVTUNE_HARDSWISH, -3, 0, 0},
+                 {CONVTUNE_HARDSWISH, -1.5, -0.375, 0},
+                 {CONVTUNE_HARDSWISH, 1.5, 1.125, 1},
+                 {CONVTUNE_HARDSWISH, 3, 3, 1},
+                 {CONVTUNE_GELU, 1, 0.8413447460685429, 1.0833154705876864},
+                 {CONVTUNE_GELU, -1, -0.15865525393145707, -0.08331547058768629},
+                 {CONVTUNE_SILU, 1, 0.7310585786300049, 0.9276705118714869},
+                 {CONVTUNE_SILU, -1, -0.2689414213699951, 0.07232948812851325}};
+    for (int i = 0; i < CT_COUNT(table); i++) {
+        const double value = ct_activate(table[i].activation, 0.25, table[i].at);
+        const double derivative = ct_gate(table[i].activation, 0.25, table[i].at, 2) / 2;
+        if (!(fabs(value - table[i].value) + fabs(derivative - table[i].derivative) < 1e-15))
+            fail_msg("row %d gives %.17g and %.17g", i, value, derivative);
+        assert_true(isnan(ct_activate(table[i].activation, 0.25, NAN)));
+    }
+    assert_true(ct_gate(CONVTUNE_RELU, 0, -1, NAN) == 0);
+}
+
+static void derivatives_match_differences_and_stay_under_the_steepest(void **state)
+{
+    (void)state;
+    const double step = 1e-6, slope = -1.25;
+    for (convtune_activation activation = 0; activation <= CONVTUNE_HARDSWISH; activation++)
+        for (int i = -400; i < 400; i++) {
+            const double at = (i + 0.5) / 50, derivative = ct_gate(activation, slope, at, 1);
+            const double rise = ct_activate(activation, slope, at + step) -
+                                ct_activate(activation, slope, at - step);
+            assert_true(fabs(rise / (2 * step) - derivative) < 1e-8);
+            assert_true(fabs(derivative) <= ct_steepest_slope(activation, slope));
+        }
 }
 
 /* On +-1 data the three inner products are whole numbers, and so are equal exactly. */
@@ -117,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(worked_examples_match),
         cmocka_unit_test(activations_match_their_tables),
+        cmocka_unit_test(derivatives_match_differences_and_stay_under_the_steepest),
         cmocka_unit_test(the_three_passes_are_adjoint),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
