@@ -176,8 +176,7 @@ static unsigned extras_of(const ct_band *band)
 /* A doubled axis starts with a target that meets the middle tap, if need be one before the band. */
 static int64_t first_target(form is, const ct_band_axis *axis)
 {
-    const int64_t first = axis->target.first;
-    return is.spread > 1 ? first - ((first + 1 - axis->before) & 1) : first;
+    return is.spread > 1 ? -((1 - axis->before) & 1) : 0;
 }
 
 static int64_t first_source(form is, const ct_band_axis *axis)
@@ -188,7 +187,7 @@ static int64_t first_source(form is, const ct_band_axis *axis)
 
 static int64_t targets_along(form is, const ct_band_axis *axis)
 {
-    return axis->target.first + axis->target.count - first_target(is, axis);
+    return axis->target_size - first_target(is, axis);
 }
 
 /* A bit for each of `count` indices from `first` on, if it lies in `range`. */
@@ -280,9 +279,9 @@ static band_walk start_walk(const ct_band *band, form is)
                   start_cursor(band->source, (ct_range){0, rows->source_size},
                                first_source(is, rows), rows->source_pitch,
                                first_source(is, columns), columns->source_pitch),
-                  start_cursor(band->target, rows->target, first_target(is, rows),
-                               rows->target_pitch, first_target(is, columns),
-                               columns->target_pitch),
+                  start_cursor(band->target, (ct_range){0, rows->target_size},
+                               first_target(is, rows), rows->target_pitch,
+                               first_target(is, columns), columns->target_pitch),
                   steps, .extras = extras},
         .source = {{0, columns->source_size},
                    first_source(is, columns),
@@ -290,7 +289,10 @@ static band_walk start_walk(const ct_band *band, form is)
                    source_period(is),
                    steps * is.stride * rows->source_pitch,
                    prefetches},
-        .target = {columns->target, first_target(is, columns), COLUMNS, COLUMNS,
+        .target = {{0, columns->target_size},
+                   first_target(is, columns),
+                   COLUMNS,
+                   COLUMNS,
                    steps * is.spread * rows->target_pitch,
                    prefetches && !(extras & BYPASSES_CACHE)},
         .blocks = ct_ceil_div(targets_along(is, columns), COLUMNS),

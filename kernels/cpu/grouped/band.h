@@ -16,9 +16,8 @@ typedef enum ct_band_scale {
 } ct_band_scale;
 
 typedef struct ct_band_axis {
-    ct_range target;
-    int64_t source_size, before;        /* as in ct_strip_window */
-    int64_t source_pitch, target_pitch; /* in bytes */
+    int64_t target_size, source_size, before; /* as in ct_strip_window */
+    int64_t source_pitch, target_pitch;       /* in bytes */
 } ct_band_axis;
 
 /* Both images are channels-last and of one type, and have a vector of channels or more. */

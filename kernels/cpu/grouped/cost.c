@@ -49,15 +49,18 @@ static void count_bands(const ct_grouped_state *state, double vectors, double *s
 static double staged_bytes(const ct_grouped_state *state, bool is_source)
 {
     const ct_tensor *tensor = is_source ? state->shape.source : state->shape.target;
-    if (!(is_source ? state->stages_source : state->stages_target))
-        return 0;
+    const ct_problem *problem = state->shape.problem;
+    const double fused = is_source
+                             ? ct_prologue_copies(problem, CT_A)
+                             : ct_prologue_copies(problem, CT_B) + ct_finishing_copies(problem);
+    const double copies = fmax(is_source ? state->stages_source : state->stages_target, fused / 2);
     /* Idle lanes are moved too. */
     const double channels =
         (double)ct_round_up(tensor->size[CT_GROUP] * tensor->size[CT_CHANNEL], state->shape.lanes);
     const bool is_gathered =
         ct_channel_stride(tensor, CT_CHANNEL) != 1 && !ct_tensor_is_contiguous(tensor, CT_WIDTH);
     /* A stage stays in L2, which is faster than the tensor's cache. A gather has no vectors. */
-    const double weight = 0.7 * (is_gathered ? 4 : 1);
+    const double weight = 0.7 * copies * (is_gathered ? 4 : 1);
     return (double)state->tiles * (double)ct_grouped_box_pixels(state, is_source) * channels *
            (double)state->shape.word_bytes * weight;
 }
@@ -76,7 +79,7 @@ ct_cpu_loop ct_grouped_loop(const ct_grouped_state *state, const ct_cpu_device *
     const double lanes = (double)shape->target->size[CT_OUTER] *
                          (double)ct_tensor_pixels(shape->target) *
                          (double)(shape->units * shape->unit_words);
-    const double bytes = ct_problem_bytes(shape->problem);
+    const double bytes = ct_problem_bytes(shape->problem) + ct_fusion_bytes(shape->problem);
     const double filter_passes = is_wgrad || state->uses_stack
                                      ? (double)state->slices
                                      : ceil((double)state->workers / (double)state->chunks);

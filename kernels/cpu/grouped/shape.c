@@ -26,8 +26,9 @@ static void choose_pairs(ct_grouped_shape *shape, const ct_strip_kernels *kernel
     const ct_problem *problem = shape->problem;
     const ct_lane_mode mode = shape->mode == CT_LANES_PAIRED ? CT_LANES_BROADCAST : shape->mode;
     const bool pairs = shape->uses_bf16_instructions && kernels->bf16_modes[mode].pixels > 0 &&
-                       problem->pass != CONVTUNE_WGRAD && shape->group_sources % 2 == 0 &&
-                       shape->source->dtype == CONVTUNE_BF16 && problem->w.dtype == CONVTUNE_BF16;
+                       !shape->is_fused && problem->pass != CONVTUNE_WGRAD &&
+                       shape->group_sources % 2 == 0 && shape->source->dtype == CONVTUNE_BF16 &&
+                       problem->w.dtype == CONVTUNE_BF16;
     shape->word_sources = pairs ? 2 : 1;
     if (pairs)
         shape->mode = mode, shape->kernel = &kernels->bf16_modes[mode];
@@ -75,9 +76,10 @@ static bool suits_bands(const ct_grouped_shape *shape, const ct_band_kernels *ke
         source->dtype == CONVTUNE_F32 || (source->dtype == CONVTUNE_BF16 && kernels->reads_bf16);
     const bool knows_epilogue = problem->pass == CONVTUNE_WGRAD ||
                                 ct_only_with(ct_problem_features(problem), CT_BAND_FEATURES);
+    const bool suits_tensors = knows_type && target->dtype == source->dtype && knows_epilogue &&
+                               ct_is_channels_last(source) && ct_is_channels_last(target);
     return shape->mode == CT_LANES_DIRECT && source->size[CT_GROUP] >= shape->lanes && is_flat &&
-           knows_type && target->dtype == source->dtype && knows_epilogue &&
-           ct_is_channels_last(source) && ct_is_channels_last(target);
+           (shape->is_fused ? shape->staging->word == CONVTUNE_F32 : suits_tensors);
 }
 
 static void choose_band(ct_grouped_shape *shape, const ct_band_kernels *kernels)
@@ -98,6 +100,7 @@ bool ct_grouped_shape_of(const ct_problem *problem, const ct_cpu_device *cpu,
     const bool is_dgrad = problem->pass == CONVTUNE_DGRAD;
     const ct_isa isa = cpu->isa;
     shape->problem = problem;
+    shape->is_fused = ct_fusion_features(&problem->fusion) != 0;
     shape->uses_bf16_instructions =
         (cpu->has_bf16 || isa == CT_ISA_GENERIC_WIDE) && problem->math != CONVTUNE_MATH_STRICT;
     shape->source = is_dgrad ? &problem->y : &problem->x;

@@ -2,12 +2,15 @@
  *
  * Channels are cut into chunks and each image into tiles, so that a chunk's packed filter and a
  * tile share the second-level cache. An item of work is one chunk in one slice, which is a run of
- * tiles. A channels-last image is used where it lies; any other is staged as such, tile by tile. */
+ * tiles. A channels-last image is used where it lies; any other is staged as such, tile by tile.
+ * So is an input that has a prologue. A fusion finishes each tile of the output while it is in L2.
+ */
 #pragma once
 
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/grouped/band.h"
 #include "kernels/cpu/grouped/strip.h"
+#include "kernels/cpu/staging/fusion.h"
 
 enum { CT_GROUPED_STACK_BYTES = 32 << 10 };
 
@@ -19,6 +22,7 @@ typedef struct ct_grouped_shape {
     ct_lane_mode mode;
     int64_t lanes, word_bytes;
     bool reads_halves;
+    bool is_fused; /* the kernels then see only words, and the fusion layer does the rest */
 
     int64_t group_sources, group_targets; /* channels */
     int64_t unit_groups, units;
@@ -45,6 +49,7 @@ typedef struct ct_grouped_state {
     int64_t filter_words, source_words, target_words;
     bool stages_source, stages_target; /* in every tile, and not only at the tensor's end */
     bool uses_stack, prefetches, bypasses_cache;
+    ct_partial_sums sums; /* with a part for each item */
 } ct_grouped_state;
 
 typedef struct ct_grouped_variant {
@@ -101,14 +106,24 @@ void ct_grouped_pack_filter(const ct_grouped_shape *shape, const ct_call *call, 
 void ct_grouped_write_filter(const ct_grouped_shape *shape, const ct_call *call, ct_range units,
                              void *packed);
 
+/* What all slices of one call share. */
+typedef struct ct_grouped_run {
+    const ct_grouped_state *state;
+    const ct_call *call;
+    ct_input_fusion inputs[2];
+    ct_epilogue early;       /* the part of the epilogue that the kernels apply from registers */
+    ct_output_fusion output; /* and the rest, which comes after each tile */
+} ct_grouped_run;
+
 typedef struct ct_grouped_slice {
+    const ct_grouped_run *run;
     int64_t number;
     ct_range units;
     void *filter;        /* packed, of those units */
     void *stages;        /* with room for the source's and the target's */
+    ct_part *part;       /* of a fusion's sums, or NULL */
     bool separates_taps; /* of short strips: see slide.h */
 } ct_grouped_slice;
 
-/* tile.c */
-void ct_grouped_run_slice(const ct_grouped_state *state, const ct_call *call,
-                          ct_grouped_slice slice);
+void ct_grouped_run_strips(const ct_grouped_slice *slice); /* tile.c */
+void ct_grouped_run_bands(const ct_grouped_slice *slice);  /* band_walk.c */

@@ -5,6 +5,7 @@
  * multiplied as zeros. Chunks have no effect on any sum. */
 #include "kernels/cpu/grouped/state.h"
 #include "kernels/cpu/parallel.h"
+#include <stdlib.h>
 
 enum {
     /* The most strips whose sums a filter gradient adds up in a row, and the most slices. */
@@ -154,6 +155,21 @@ static void cut_bands(ct_grouped_state *state, const ct_grouped_variant *variant
     count_pieces(state);
 }
 
+/* With a fusion a band does need that room. A tile about twice as wide as it is tall has little
+ * halo to stage twice, and still long rows. */
+static void fit_bands(ct_grouped_state *state, const ct_grouped_variant *variant)
+{
+    while (tile_bytes(state) > variant->tile_bytes) {
+        const int64_t columns = state->shape.band->columns;
+        if (state->tile[WIDTH] > ct_max(2 * state->tile[HEIGHT], 4 * columns)) {
+            state->tile[WIDTH] = ct_round_up(ct_ceil_div(state->tile[WIDTH], 2), columns);
+            count_pieces(state);
+        } else if (!halve_chunk(state)) {
+            return;
+        }
+    }
+}
+
 /* Memory is best read in long runs: of channels if they come last, and else of pixels. */
 static void fit_tiles(ct_grouped_state *state, const ct_grouped_variant *variant)
 {
@@ -184,6 +200,8 @@ static void fit_caches(ct_grouped_state *state, const ct_grouped_variant *varian
         cut_bands(state, variant);
     else
         fit_tiles(state, variant);
+    if (shape->band && shape->is_fused)
+        fit_bands(state, variant);
     while (overflows_stack(state) && (halve_chunk(state) || halve_tile(state, 0, WIDTH))) {
     }
     while (tile_strips(state) > LONGEST_SUM / 2 && halve_tile(state, 0, WIDTH)) {
@@ -243,10 +261,11 @@ static void share_out(ct_grouped_state *state)
     while (is_unbalanced(state, state->tiles) &&
            (halve_tile(state, 1, HEIGHT) || halve_chunk(state))) {
     }
-    /* On the stack, each item packs its filter anew. */
+    /* On the stack, each item packs its filter anew. With sums, each leaves a part to merge. */
+    const bool items_cost = state->uses_stack || ct_sum_kind_of(state->shape.problem);
     const int64_t few = state->workers * ct_ceil_div(4, state->chunks);
     state->slices =
-        state->uses_stack ? ct_min(state->tiles, ct_max(few, state->tiles / 64)) : state->tiles;
+        items_cost ? ct_min(state->tiles, ct_max(few, state->tiles / 64)) : state->tiles;
 }
 
 /* Where the narrowest chunks still leave many workers idle. False if it changes nothing. */
@@ -261,19 +280,28 @@ static bool slice_for_workers(ct_grouped_state *state)
     return state->slices > usual;
 }
 
+static void choose_stages(ct_grouped_state *state)
+{
+    const ct_grouped_shape *shape = &state->shape;
+    const unsigned fusion = ct_fusion_features(&shape->problem->fusion);
+    const bool reads_halves = shape->reads_halves && !fusion;
+    state->stages_source = !ct_is_channels_last(shape->source) || (fusion & CT_WITH_A_PROLOGUE) ||
+                           (!reads_halves && shape->source->dtype != shape->staging->word);
+    const bool takes_halves = is_wgrad(state) ? reads_halves : !fusion;
+    state->stages_target = !ct_is_channels_last(shape->target) ||
+                           (fusion & (CT_WITH_B_PROLOGUE | CT_WITH_BIAS_GRADIENT)) ||
+                           (!takes_halves && shape->target->dtype != shape->staging->word);
+    if (getenv("GS") && fusion)
+        state->stages_target = true;
+}
+
 bool ct_grouped_choose_tiles(ct_grouped_state *state, const ct_grouped_variant *variant,
                              ct_error *why)
 {
-    const ct_tensor *source = state->shape.source, *target = state->shape.target;
     state->uses_stack = variant->uses_stack;
     state->prefetches = variant->prefetches;
-    state->bypasses_cache = variant->bypasses_cache;
-    state->stages_source =
-        !ct_is_channels_last(source) ||
-        (!state->shape.reads_halves && source->dtype != state->shape.staging->word);
-    state->stages_target =
-        !ct_is_channels_last(target) || (is_wgrad(state) && !state->shape.reads_halves &&
-                                         target->dtype != state->shape.staging->word);
+    state->bypasses_cache = variant->bypasses_cache && !state->shape.is_fused;
+    choose_stages(state);
     fit_caches(state, variant);
     if (overflows_stack(state))
         return ct_decline(why, "one tile and its filter do not fit on the stack");

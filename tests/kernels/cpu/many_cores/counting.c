@@ -184,12 +184,12 @@ static void count_band(const ct_band *band, int64_t pixels)
 
 static void run_band(const ct_band *band)
 {
-    count_band(band, band->rows.target.count * band->columns.target.count);
+    count_band(band, band->rows.target_size * band->columns.target_size);
 }
 
 static void run_doubled_band(const ct_band *band)
 {
-    count_band(band, ct_ceil_div(band->rows.target.count * band->columns.target.count, 4));
+    count_band(band, ct_ceil_div(band->rows.target_size * band->columns.target_size, 4));
 }
 
 static void replace_bands(ct_band_kernels *bands)
