@@ -4,7 +4,6 @@
 #include "kernels/cpu/parallel.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* Beyond this, a group is a fair matrix product, and a running sum could lose accuracy. */
 enum { MAX_GROUP_CHANNELS = 64, MAX_TERMS = 1024 };
@@ -333,10 +332,11 @@ static void start_run(ct_grouped_run *run, const ct_kernel *kernel, const ct_cal
     if (!state->shape.is_fused)
         return;
     run->output = ct_output_fusion_of(kernel, call);
-    run->output.fetching = getenv("GF") ? atoi(getenv("GF")) : CT_FETCH_TENSORS;
+    if (!kernel->problem->fusion.statistics)
+        run->output.fetching = CT_FETCH_TENSORS;
     for (ct_role input = CT_A; input <= CT_B; input++) {
         run->inputs[input] = ct_input_fusion_of(kernel, call, input);
-        run->inputs[input].fetching = getenv("GF") ? atoi(getenv("GF")) : CT_FETCH_TENSORS;
+        run->inputs[input].fetching = CT_FETCH_TENSORS;
     }
     if (state->stages_target)
         return;

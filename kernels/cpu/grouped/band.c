@@ -65,7 +65,13 @@ CT_INLINE void run_vector(form is, const stretch *along, const progress *now)
         else
             load_taps(&at, now->filter, false);
     }
+    if (is.on_source)
+        at.on_source = start_fusing(&along->band->source_fusion, now->channel);
+    if (is.on_target)
+        at.on_target = start_fusing(&along->band->target_fusion, now->channel);
     move_down(is, &at, along->steps);
+    if (is.on_target == GATES)
+        keep_gate_sums(along->band, &at.on_target, now->channel);
     if (is.is_gradient)
         add_taps(&at, now->filter);
 }
@@ -118,12 +124,15 @@ CT_INLINE void run_cells(form is, const stretch *along)
 
 CT_INLINE void run_stretch(form is, const stretch *along)
 {
-    if (is.in_cells)
+    if (is.in_cells) {
         run_cells(is, along);
-    else if (!READS_HALVES || ct_is_real(along->band->dtype))
-        run_vectors((form){is.stride, is.spread, is.is_gradient, .dtype = CT_REAL}, along);
-    else
-        run_vectors((form){is.stride, is.spread, is.is_gradient, .dtype = CONVTUNE_BF16}, along);
+    } else if (!READS_HALVES || is.on_source || ct_is_real(along->band->dtype)) {
+        is.dtype = CT_REAL;
+        run_vectors(is, along);
+    } else {
+        is.dtype = CONVTUNE_BF16;
+        run_vectors(is, along);
+    }
 }
 
 /* ---- The overlapping vector ------------------------------------------------------------------ */
@@ -315,6 +324,8 @@ CT_OUT_OF_LINE void run_band(const ct_band *band, form is, stretch_fn *run)
     ct_vec shifted[ALL_TAPS] = {{0}};
     if (whole < channels && !is.is_gradient)
         shift_taps(band, shifted);
+    if (is.on_target == GATES)
+        clear_gate_sums(band);
     /* With few channels the lead is whole blocks. Otherwise it turns to the next block at some
      * channel. */
     const int64_t far = band->prefetch_vectors * CT_LANES;
@@ -337,6 +348,8 @@ CT_OUT_OF_LINE void run_band(const ct_band *band, form is, stretch_fn *run)
     }
     if (whole < channels && is.is_gradient)
         add_shifted_sums(band, shifted);
+    if (band->gate_sums[0])
+        hand_in_gate_sums(band);
     if (along->extras & BYPASSES_CACHE)
         finish_stores_past_cache();
 }
@@ -351,6 +364,19 @@ KERNEL(double_in_blocks, .stride = 1, .spread = 2)
 KERNEL(double_in_cells, .stride = 1, .spread = 2, .in_cells = true)
 KERNEL(correlate_same, .stride = 1, .spread = 1, .is_gradient = true)
 KERNEL(correlate_halved, .stride = 2, .spread = 1, .is_gradient = true)
+KERNEL(clamp_same, .stride = 1, .spread = 1, .on_source = CLAMPS)
+KERNEL(clamp_halved, .stride = 2, .spread = 1, .on_source = CLAMPS)
+KERNEL(gate_same, .stride = 1, .spread = 1, .on_source = ADDS, .on_target = GATES)
+KERNEL(gate_doubled, .stride = 1, .spread = 2, .on_source = ADDS, .on_target = GATES)
+KERNEL(correlate_fused_same, .stride = 1, .spread = 1, .is_gradient = true, .on_source = CLAMPS,
+       .on_target = ADDS)
+KERNEL(correlate_fused_halved, .stride = 2, .spread = 1, .is_gradient = true, .on_source = CLAMPS,
+       .on_target = ADDS)
+
+static void convolve_fused_same(const ct_band *band)
+{
+    (band->flips_filter ? gate_same : clamp_same)(band);
+}
 
 static void convolve_doubled(const ct_band *band)
 {
@@ -369,5 +395,11 @@ const ct_band_kernels CT_ISA_NAME(ct_band_kernels) = {
             [CT_BAND_SAME] = {COLUMNS, convolve_same, correlate_same},
             [CT_BAND_HALVED] = {COLUMNS, convolve_halved, correlate_halved},
             [CT_BAND_DOUBLED] = {COLUMNS, convolve_doubled, NULL},
+        },
+    .fused =
+        {
+            [CT_BAND_SAME] = {COLUMNS, convolve_fused_same, correlate_fused_same},
+            [CT_BAND_HALVED] = {COLUMNS, clamp_halved, correlate_fused_halved},
+            [CT_BAND_DOUBLED] = {COLUMNS, gate_doubled, NULL},
         },
 };

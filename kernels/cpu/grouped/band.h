@@ -20,9 +20,29 @@ typedef struct ct_band_axis {
     int64_t source_pitch, target_pitch;       /* in bytes */
 } ct_band_axis;
 
+/* What a fused kernel does to one image's elements in registers:
+ *
+ *                    source                target
+ *     forward        a norm, then a ReLU   nothing
+ *     data gradient  a norm and an addend  a gate
+ *     filter's       a norm, then a ReLU   a norm and an addend
+ *
+ * A ReLU may also be ReLU6 or absent, and all zeros leaves the image as it is. */
+typedef struct ct_band_fusion {
+    const float *center, *scale, *shift, *addend_scale; /* at the band's first channel */
+    int64_t partner; /* bytes from an element to its addend or the gate's input */
+    bool has_partner;
+    convtune_activation activation;
+} ct_band_fusion;
+
+static inline bool ct_bands_apply(convtune_activation activation)
+{
+    return activation <= CONVTUNE_RELU || activation == CONVTUNE_RELU6;
+}
+
 /* Both images are channels-last and of one type, and have a vector of channels or more. */
 typedef struct ct_band {
-    const void *source; /* this and the target point to index 0 of both axes */
+    const void *source; /* this and the target point to the first row and column */
     void *target;       /* the filter gradient reads it */
     void *filter;       /* packed; the filter gradient adds to it */
     convtune_dtype dtype;
@@ -31,6 +51,10 @@ typedef struct ct_band {
 
     ct_epilogue epilogue; /* with no more than CT_BAND_FEATURES */
     int64_t bias_offset, bias_stride;
+
+    ct_band_fusion source_fusion, target_fusion;
+    float *gate_scratch;  /* two vectors for each of the packed filter's units */
+    double *gate_sums[2]; /* NULL, or the shift's gradient and the scale's, which it adds to */
 
     bool flips_filter;
     bool rounds_in_hardware;  /* bf16, with AVX-512 BF16 */
@@ -47,6 +71,7 @@ typedef struct ct_band_kernel {
 typedef struct ct_band_kernels {
     bool reads_bf16;
     ct_band_kernel scales[CT_BAND_SCALES];
+    ct_band_kernel fused[CT_BAND_SCALES]; /* for f32 */
 } ct_band_kernels;
 
 CT_ISA_DECLARE(const ct_band_kernels, ct_band_kernels);

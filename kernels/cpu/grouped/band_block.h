@@ -10,7 +10,7 @@
  * block is filled up with zeros, which a filter gradient treats as slide.h says of short strips. */
 #pragma once
 
-#include "kernels/cpu/grouped/band.h"
+#include "kernels/cpu/grouped/band_fusion.h"
 #include "kernels/cpu/grouped/lanes.h"
 #include "kernels/cpu/staging/walk.h"
 
@@ -25,6 +25,7 @@ typedef struct form {
     bool is_gradient;
     convtune_dtype dtype;
     bool in_cells; /* of band_cell.h */
+    fused_step on_source, on_target;
 } form;
 
 /* The source's column that a tap of the target's `column` reads, or -1 if it falls between two. */
@@ -60,7 +61,7 @@ CT_INLINE void *address_of(uintptr_t address, const cursor *at, int column)
 }
 
 /* Prefetches for the columns from `first` up to `end`, and goes on to the next row. */
-CT_INLINE void leave_row(cursor *at, int first, int end)
+CT_INLINE void leave_row(cursor *at, int first, int end, const fusing *fused)
 {
     if (at->ahead) {
         uintptr_t later = at->address + (uintptr_t)at->ahead;
@@ -68,6 +69,11 @@ CT_INLINE void leave_row(cursor *at, int first, int end)
         CT_UNROLL
         for (int column = first; column < end; column++)
             __builtin_prefetch(address_of(later, at, column));
+        if (fused && fused->has_partner) {
+            CT_UNROLL
+            for (int column = first; column < end; column++)
+                __builtin_prefetch(address_of(later + (uintptr_t)fused->partner, at, column));
+        }
     }
     at->address += (uintptr_t)at->row_pitch;
     at->rows >>= 1;
@@ -82,7 +88,13 @@ typedef struct block {
     cursor source, target;
     ct_vec taps[TAPS][TAPS], bias;
     unsigned extras;
+    fusing on_source, on_target;
 } block;
+
+CT_INLINE const fusing *if_partnered(fused_step step, const fusing *fused)
+{
+    return step == ADDS || step == GATES ? fused : NULL;
+}
 
 CT_INLINE void store_with_extras(form is, unsigned extras, void *to, ct_vec sum)
 {
@@ -101,11 +113,11 @@ CT_INLINE void open_row(form is, block *at, ct_vec *row)
     for (int column = 0; column < COLUMNS; column++) {
         const void *from = address_of(at->target.address, &at->target, column);
         row[column] = is.is_gradient && has_bit(at->target.columns, column)
-                          ? ct_vec_load_as(is.dtype, from, 0, CT_LANES)
+                          ? load_element(is.on_target, &at->on_target, is.dtype, from)
                           : at->bias;
     }
     if (is.is_gradient)
-        leave_row(&at->target, 0, COLUMNS);
+        leave_row(&at->target, 0, COLUMNS, if_partnered(is.on_target, &at->on_target));
 }
 
 CT_INLINE void close_row(form is, block *at, const ct_vec *row)
@@ -114,7 +126,16 @@ CT_INLINE void close_row(form is, block *at, const ct_vec *row)
         return;
     const cursor *to = &at->target;
     const bool exists = is.spread == 1 || has_bit(to->rows, 0);
-    if (__builtin_expect(exists && at->extras == 0 && to->columns == (1U << COLUMNS) - 1, 1)) {
+    if (is.on_target == GATES) {
+        CT_UNROLL
+        for (int column = 0; column < COLUMNS; column++) {
+            void *element = address_of(to->address, to, column);
+            if (exists && has_bit(to->columns, column))
+                store_with_extras(is, at->extras, element,
+                                  pass_gate(&at->on_target, element, row[column]));
+        }
+    } else if (__builtin_expect(exists && at->extras == 0 && to->columns == (1U << COLUMNS) - 1,
+                                1)) {
         CT_UNROLL
         for (int column = 0; column < COLUMNS; column++)
             store_sum(is.dtype, address_of(to->address, to, column), row[column], true);
@@ -129,7 +150,7 @@ CT_INLINE void close_row(form is, block *at, const ct_vec *row)
                 store_with_extras(is, at->extras, address_of(to->address, to, column), row[column]);
         }
     }
-    leave_row(&at->target, 0, COLUMNS);
+    leave_row(&at->target, 0, COLUMNS, if_partnered(is.on_target, &at->on_target));
 }
 
 /* One element of the source meets a row of the target, through a row of taps. */
@@ -161,7 +182,7 @@ CT_INLINE void take_row(form is, block *at, ct_vec rows[TAPS][COLUMNS], unsigned
             if (!has_bit(from->columns, column))
                 continue;
             const void *element = address_of(from->address, from, column);
-            const ct_vec source = ct_vec_load_as(is.dtype, element, 0, CT_LANES);
+            const ct_vec source = load_element(is.on_source, &at->on_source, is.dtype, element);
             CT_UNROLL
             for (int row = 0; row < TAPS; row++)
                 if (meets >> row & 1U)
@@ -169,7 +190,8 @@ CT_INLINE void take_row(form is, block *at, ct_vec rows[TAPS][COLUMNS], unsigned
         }
     }
     /* The block on the left has read the other columns. */
-    leave_row(from, source_columns(is) - source_period(is), source_columns(is));
+    leave_row(from, source_columns(is) - source_period(is), source_columns(is),
+              if_partnered(is.on_source, &at->on_source));
 }
 
 CT_INLINE void move_row(ct_vec rows[TAPS][COLUMNS], int from, int to)

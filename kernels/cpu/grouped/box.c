@@ -18,7 +18,7 @@ static int64_t tensor_origin(const ct_image_box *box)
            box->channels.first * ct_channel_stride(box->tensor, CT_CHANNEL);
 }
 
-static void use_in_place(ct_image_box *box)
+void ct_use_in_place(ct_image_box *box)
 {
     box->stage = NULL;
     box->origin = tensor_origin(box);
@@ -103,7 +103,7 @@ static void *stage_of(const ct_grouped_slice *slice, bool is_source)
 /* The fusion layer finds a box's vectors and sums by the places of its channels. */
 static void set_places(ct_copy *copy, const ct_image_box *box, const ct_tensor *vector)
 {
-    copy->bias = box->image * vector->stride[CT_OUTER] + box->channels.first;
+    copy->bias = ct_first_place(box, vector);
     copy->lanes.bias = 1;
 }
 
@@ -129,7 +129,7 @@ const void *ct_read_box(const ct_grouped_slice *slice, ct_role input, ct_image_b
     const void *data = slice->run->call->operands[input];
     const bool must_stage = input == CT_A ? state->stages_source : state->stages_target;
     if (!must_stage && !(reads_idle_lanes && reads_past_end(box))) {
-        use_in_place(box);
+        ct_use_in_place(box);
         return data;
     }
     use_stage(shape, box, stage_of(slice, input == CT_A));
@@ -160,7 +160,7 @@ void *ct_open_box(const ct_grouped_slice *slice, ct_image_box *box)
 {
     const ct_grouped_state *state = slice->run->state;
     if (!state->stages_target) {
-        use_in_place(box);
+        ct_use_in_place(box);
         return slice->run->call->out;
     }
     use_stage(&state->shape, box, stage_of(slice, false));

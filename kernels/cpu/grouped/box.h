@@ -15,11 +15,18 @@ typedef struct ct_image_box {
     int64_t pitch[CT_SPATIAL];
 } ct_image_box;
 
+/* Where the box's first channel is in one of a fusion's vectors. */
+static inline int64_t ct_first_place(const ct_image_box *box, const ct_tensor *vector)
+{
+    return box->image * vector->stride[CT_OUTER] + box->channels.first;
+}
+
 ct_image_box ct_box_of(const ct_grouped_shape *shape, ct_range units, bool is_source);
 ct_range ct_tiles_of(const ct_grouped_state *state, int64_t slice);
 void ct_locate_tile(const ct_grouped_state *state, int64_t tile, ct_image_box *source,
                     ct_image_box *target);
 ct_copy ct_box_copy(const ct_image_box *box, const void *data);
+void ct_use_in_place(ct_image_box *box);
 
 /* Gives the memory that the box of CT_A, or of a filter gradient's CT_B, is to be read from. Strips
  * read idle lanes too, and bands do not. */

@@ -40,6 +40,11 @@ static void count_bands(const ct_grouped_state *state, double vectors, double *s
                           (double)ct_ceil_div(state->tile[WIDTH], shape->band->columns);
     steps[CT_CPU_MULTIPLY_ADD] = vectors * ct_window_mean_taps(&shape->windows[HEIGHT]) *
                                  ct_window_mean_taps(&shape->windows[WIDTH]);
+    /* A prologue or a gate in registers takes about five instructions, and blocks overlap. */
+    const double sources =
+        vectors * (double)ct_tensor_pixels(shape->source) / (double)ct_tensor_pixels(shape->target);
+    if (shape->band_fuses_source || shape->band_fuses_target)
+        steps[CT_CPU_MULTIPLY_ADD] += 5 * (1.5 * sources + shape->band_fuses_target * vectors);
     steps[CT_CPU_STRIP] = blocks;
     steps[CT_CPU_SWEEP] = blocks * CT_BAND_TAPS;
     steps[CT_CPU_STRIP_STORE] = vectors;
@@ -50,10 +55,12 @@ static double staged_bytes(const ct_grouped_state *state, bool is_source)
 {
     const ct_tensor *tensor = is_source ? state->shape.source : state->shape.target;
     const ct_problem *problem = state->shape.problem;
+    if (is_source ? state->shape.band_fuses_source : state->shape.band_fuses_target)
+        return 0;
     const double fused = is_source
                              ? ct_prologue_copies(problem, CT_A)
                              : ct_prologue_copies(problem, CT_B) + ct_finishing_copies(problem);
-    const double copies = fmax(is_source ? state->stages_source : state->stages_target, fused / 2);
+    const double copies = fmax(ct_usually_stages(state, is_source), fused);
     /* Idle lanes are moved too. */
     const double channels =
         (double)ct_round_up(tensor->size[CT_GROUP] * tensor->size[CT_CHANNEL], state->shape.lanes);

@@ -82,6 +82,26 @@ static bool suits_bands(const ct_grouped_shape *shape, const ct_band_kernels *ke
            (shape->is_fused ? shape->staging->word == CONVTUNE_F32 : suits_tensors);
 }
 
+static bool suits_fused_bands(const ct_tensor *image)
+{
+    return image->dtype == CONVTUNE_F32 && ct_is_channels_last(image);
+}
+
+/* By the table in band.h. */
+static void choose_fusing(ct_grouped_shape *shape)
+{
+    const convtune_pass pass = shape->problem->pass;
+    const ct_fusion *fusion = &shape->problem->fusion;
+    const ct_prologue *a = &fusion->prologue[CT_A], *b = &fusion->prologue[CT_B];
+    shape->band_fuses_source =
+        suits_fused_bands(shape->source) && ct_has_prologue(a) &&
+        (pass == CONVTUNE_DGRAD ? !a->activation : !a->has_addend && ct_bands_apply(a->activation));
+    const bool takes_gate = pass == CONVTUNE_DGRAD && ct_has_gate(fusion) &&
+                            !fusion->has_residual && ct_bands_apply(fusion->gate_activation);
+    const bool takes_b = b->norm && !b->activation && !fusion->has_bias_gradient;
+    shape->band_fuses_target = suits_fused_bands(shape->target) && (takes_gate || takes_b);
+}
+
 static void choose_band(ct_grouped_shape *shape, const ct_band_kernels *kernels)
 {
     shape->band = NULL;
@@ -91,7 +111,9 @@ static void choose_band(ct_grouped_shape *shape, const ct_band_kernels *kernels)
     const ct_band_scale scale = window->source_step > 1   ? CT_BAND_HALVED
                                 : window->target_step > 1 ? CT_BAND_DOUBLED
                                                           : CT_BAND_SAME;
-    shape->band = &kernels->scales[scale];
+    choose_fusing(shape);
+    const bool fuses = shape->band_fuses_source || shape->band_fuses_target;
+    shape->band = &(fuses ? kernels->fused : kernels->scales)[scale];
 }
 
 bool ct_grouped_shape_of(const ct_problem *problem, const ct_cpu_device *cpu,

@@ -36,7 +36,8 @@ typedef struct ct_grouped_shape {
 
     /* If not NULL, this runs each tile as a band, unless the call's epilogue needs strips. */
     const ct_band_kernel *band;
-    bool uses_bf16_instructions; /* which take subnormals for zero */
+    bool band_fuses_source, band_fuses_target; /* in registers, so that only strips stage them */
+    bool uses_bf16_instructions;               /* which take subnormals for zero */
 } ct_grouped_shape;
 
 typedef struct ct_grouped_state {
@@ -88,6 +89,21 @@ static inline int64_t ct_channels_touched(const ct_grouped_shape *shape, int64_t
 static inline int64_t ct_stage_pitch(const ct_grouped_shape *shape, int64_t channels)
 {
     return (ct_ceil_div(channels, shape->lanes) | 1) * shape->lanes;
+}
+
+/* Whether the usual way through a tile, which is as a band if it can be, stages that image. */
+static inline bool ct_usually_stages(const ct_grouped_state *state, bool is_source)
+{
+    return is_source ? state->stages_source && !state->shape.band_fuses_source
+                     : state->stages_target && !state->shape.band_fuses_target;
+}
+
+/* Whether the fusion layer reads each tile of the output again. */
+static inline bool ct_revisits_output(const ct_grouped_shape *shape)
+{
+    const ct_problem *problem = shape->problem;
+    return shape->is_fused && problem->pass != CONVTUNE_WGRAD && !shape->band_fuses_target &&
+           (ct_problem_features(problem) & (CT_FUSED_OUTPUT | CT_WITH_ACTIVATION));
 }
 
 /* tiling.c: fills in the state around its shape. */

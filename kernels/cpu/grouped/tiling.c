@@ -5,7 +5,6 @@
  * multiplied as zeros. Chunks have no effect on any sum. */
 #include "kernels/cpu/grouped/state.h"
 #include "kernels/cpu/parallel.h"
-#include <stdlib.h>
 
 enum {
     /* The most strips whose sums a filter gradient adds up in a row, and the most slices. */
@@ -62,6 +61,8 @@ static void count_pieces(ct_grouped_state *state)
     /* A filter gradient on the stack keeps its totals beside the slice's sums. */
     state->filter_words =
         state->chunk_units * shape->unit_pitch * (state->uses_stack && is_wgrad(state) ? 2 : 1);
+    if (shape->band && shape->is_fused) /* a gate's sums follow the filter */
+        state->filter_words += state->chunk_units * 2 * shape->lanes;
     state->source_words =
         state->stages_source || has_idle_lanes(shape, true) ? box_words(state, true) : 0;
     state->target_words = state->stages_target || (is_wgrad(state) && has_idle_lanes(shape, false))
@@ -155,7 +156,7 @@ static void cut_bands(ct_grouped_state *state, const ct_grouped_variant *variant
     count_pieces(state);
 }
 
-/* With a fusion a band does need that room. A tile about twice as wide as it is tall has little
+/* A band that is staged does need that room. A tile about twice as wide as it is tall has little
  * halo to stage twice, and still long rows. */
 static void fit_bands(ct_grouped_state *state, const ct_grouped_variant *variant)
 {
@@ -200,7 +201,8 @@ static void fit_caches(ct_grouped_state *state, const ct_grouped_variant *varian
         cut_bands(state, variant);
     else
         fit_tiles(state, variant);
-    if (shape->band && shape->is_fused)
+    if (shape->band && shape->is_fused &&
+        (ct_usually_stages(state, true) || ct_usually_stages(state, false)))
         fit_bands(state, variant);
     while (overflows_stack(state) && (halve_chunk(state) || halve_tile(state, 0, WIDTH))) {
     }
@@ -291,8 +293,6 @@ static void choose_stages(ct_grouped_state *state)
     state->stages_target = !ct_is_channels_last(shape->target) ||
                            (fusion & (CT_WITH_B_PROLOGUE | CT_WITH_BIAS_GRADIENT)) ||
                            (!takes_halves && shape->target->dtype != shape->staging->word);
-    if (getenv("GS") && fusion)
-        state->stages_target = true;
 }
 
 bool ct_grouped_choose_tiles(ct_grouped_state *state, const ct_grouped_variant *variant,
@@ -300,8 +300,9 @@ bool ct_grouped_choose_tiles(ct_grouped_state *state, const ct_grouped_variant *
 {
     state->uses_stack = variant->uses_stack;
     state->prefetches = variant->prefetches;
-    state->bypasses_cache = variant->bypasses_cache && !state->shape.is_fused;
     choose_stages(state);
+    state->bypasses_cache =
+        variant->bypasses_cache && !state->stages_target && !ct_revisits_output(&state->shape);
     fit_caches(state, variant);
     if (overflows_stack(state))
         return ct_decline(why, "one tile and its filter do not fit on the stack");

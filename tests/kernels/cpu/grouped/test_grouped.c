@@ -127,6 +127,40 @@ static void every_edge_of_a_band_is_right(void **state)
                    "{dtype=f32|dtype=bf16|dtype=bf16 math=strict} {act=relu|} pass=fwd,dgrad");
 }
 
+static void fusions_are_right(void **state)
+{
+    static const char *const lines[] = {
+        "conv n=2 c=19 k=19 groups=19 in=9x7 filter=3 pad=1 layout=nchw",
+        "conv n=3 c=20 k=20 groups=20 in=8x9 filter=5 pad=2 stride=2",
+        "conv n=2 c=33 k=33 groups=33 in=7x6 filter=3 pad=1 dtype=bf16",
+        "conv n=2 c=24 k=36 groups=6 in=3x4x5 filter=2 pad=1 dtype=f16",
+        "conv n=2 c=32 k=64 groups=2 in=21 filter=3 dilation=2 dtype=bf16",
+        "conv n=2 c=6 k=12 groups=6 in=6x5 filter=3 pad=4 dtype=f64",
+        "conv n=2 c=16 k=16 groups=4 in=9x9 filter=3 stride=2 pad=1"};
+    tester_fused(*state, "cpu.depthwise.cached,cpu.grouped.streamed", TRY_ANY, lines,
+                 CT_WITH_FUSION, 2);
+}
+
+/* Bands apply the common fusions in registers, and the others through a stage. */
+static void fused_bands_are_right(void **state)
+{
+    static const char *const lines[] = {
+        "conv n=3 c=16 k=16 groups=16 in=17x9 filter=3 pad=1",
+        "conv n=2 c=35 k=35 groups=35 in=19x10 filter=3 stride=2 pad=1",
+        "conv n=2 c=77 k=77 groups=77 in=5x6 filter=3 pad=2",
+        "conv n=1 c=17 k=17 groups=17 in=30x7 filter=3 stride=2 pad=0:1x1:0",
+        "conv n=1 c=19 k=19 groups=19 in=2x1100 filter=3 pad=1"};
+    tester_fused(*state, "cpu.depthwise.cached,cpu.depthwise.streamed", TRY_CHECK, lines,
+                 CT_WITH_FUSION, 1);
+    tester_require(*state, "cpu.depthwise.streamed", TRY_RUN,
+                   "conv n=[3|2] [c=16 k=16 groups=16|c=35 k=35 groups=35|c=77 k=77 groups=77] "
+                   "in={4x4|17x9} filter=3 stride={1|2} pad=[1|0:1x1:0|2] "
+                   "{pass=fwd a_norm=sample a_act=relu6 stats=channel|"
+                   "pass=dgrad a_norm=channel a_addend=1 gate_norm=sample gate_act=relu|"
+                   "pass=dgrad a_norm=sample gate_norm=channel gate_act=relu6 bias=1|"
+                   "pass=wgrad a_norm=sample a_act=relu b_norm=channel b_addend=1}");
+}
+
 /* With few registers, enough channels take a stride's data gradient in cells. */
 static void every_edge_of_a_cell_is_right(void **state)
 {
@@ -336,6 +370,8 @@ int main(void)
         cmocka_unit_test(random_problems_are_right),
         cmocka_unit_test(every_strip_length_and_segment_is_right),
         cmocka_unit_test(every_edge_of_a_band_is_right),
+        cmocka_unit_test(fusions_are_right),
+        cmocka_unit_test(fused_bands_are_right),
         cmocka_unit_test(every_edge_of_a_cell_is_right),
         cmocka_unit_test(bf16_channels_go_in_pairs),
         cmocka_unit_test(three_strided_taps_share_a_segment),
