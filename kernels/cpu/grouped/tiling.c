@@ -295,14 +295,21 @@ static void choose_stages(ct_grouped_state *state)
                            (!takes_halves && shape->target->dtype != shape->staging->word);
 }
 
+/* With a stride, a gate reads as many rows as it writes, and bypassing takes a third longer. */
+static bool may_bypass_cache(const ct_grouped_state *state)
+{
+    const ct_grouped_shape *shape = &state->shape;
+    return !state->stages_target && !ct_revisits_output(shape) &&
+           !(shape->band_fuses_target && shape->windows[WIDTH].target_step > 1);
+}
+
 bool ct_grouped_choose_tiles(ct_grouped_state *state, const ct_grouped_variant *variant,
                              ct_error *why)
 {
     state->uses_stack = variant->uses_stack;
     state->prefetches = variant->prefetches;
     choose_stages(state);
-    state->bypasses_cache =
-        variant->bypasses_cache && !state->stages_target && !ct_revisits_output(&state->shape);
+    state->bypasses_cache = variant->bypasses_cache && may_bypass_cache(state);
     fit_caches(state, variant);
     if (overflows_stack(state))
         return ct_decline(why, "one tile and its filter do not fit on the stack");
