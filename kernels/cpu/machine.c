@@ -31,16 +31,24 @@ static bool has_f16c(void)
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
+static bool has_avx2(void)
+{
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+}
+
 bool ct_machine_runs(ct_isa isa)
 {
     __builtin_cpu_init();
     switch (isa) {
-    case CT_ISA_AVX2:
-        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+#ifndef CT_WITHOUT_AVX2
+    case CT_ISA_AVX2: return has_avx2();
+#endif
+#ifndef CT_WITHOUT_AVX512
     case CT_ISA_AVX512:
-        return ct_machine_runs(CT_ISA_AVX2) && __builtin_cpu_supports("avx512f") &&
+        return has_avx2() && __builtin_cpu_supports("avx512f") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq");
+#endif
     default: return is_portable_and_built(isa);
     }
 }

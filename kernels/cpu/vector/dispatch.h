@@ -30,14 +30,20 @@
 
 /* The address of `name` as compiled for `isa`. The second is for f64, which has no generic-wide. */
 #if defined(__x86_64__)
+#ifdef CT_WITHOUT_AVX2
+#define CT_IF_AVX2(isa, then, otherwise) (otherwise)
+#else
+#define CT_IF_AVX2(isa, then, otherwise) ((isa) == CT_ISA_AVX2 ? (then) : (otherwise))
+#endif
+#ifdef CT_WITHOUT_AVX512
+#define CT_IF_AVX512(isa, then, otherwise) (otherwise)
+#else
+#define CT_IF_AVX512(isa, then, otherwise) ((isa) == CT_ISA_AVX512 ? (then) : (otherwise))
+#endif
 #define CT_ISA_SELECT(name, isa)                                                                   \
-    ((isa) == CT_ISA_AVX512 ? &name##_avx512                                                       \
-     : (isa) == CT_ISA_AVX2 ? &name##_avx2                                                         \
-                            : CT_ISA_PORTABLE(name, isa))
+    CT_IF_AVX512(isa, &name##_avx512, CT_IF_AVX2(isa, &name##_avx2, CT_ISA_PORTABLE(name, isa)))
 #define CT_ISA_SELECT_F64(name, isa)                                                               \
-    ((isa) == CT_ISA_AVX512 ? &name##_avx512_f64                                                   \
-     : (isa) == CT_ISA_AVX2 ? &name##_avx2_f64                                                     \
-                            : &name##_generic_f64)
+    CT_IF_AVX512(isa, &name##_avx512_f64, CT_IF_AVX2(isa, &name##_avx2_f64, &name##_generic_f64))
 #elif defined(__aarch64__)
 #define CT_ISA_SELECT(name, isa) ((isa) == CT_ISA_NEON ? &name##_neon : CT_ISA_PORTABLE(name, isa))
 #define CT_ISA_SELECT_F64(name, isa) ((isa) == CT_ISA_NEON ? &name##_neon_f64 : &name##_generic_f64)
