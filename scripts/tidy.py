@@ -1,7 +1,7 @@
 """Runs clang-tidy on a build's sources, each once however many ways it is compiled.
 
 Usage: tidy.py BUILD_DIR [FOLDER_OR_FILE...]
-CONVTUNE_TEST_FULL=1 takes none of the shortcuts.
+Sources that are named get every check. CONVTUNE_TEST_FULL=1 takes none of the shortcuts.
 """
 
 import json
@@ -18,6 +18,12 @@ FULL = os.environ.get("CONVTUNE_TEST_FULL") == "1"
 # Each check walks all that a file instantiates, which in CUTLASS takes a second.
 INCLUDES_CUTLASS = re.compile(r"^#include <(cute|cutlass)/", re.MULTILINE)
 CHECKS_BESIDE_CUTLASS = "-*,clang-diagnostic-*,clang-analyzer-core.*,readability-duplicate-include"
+# The analyzer takes three quarters of the time. It stays on the code that owns memory and handles
+# errors, whose rare paths tests can miss. The CPU's kernels allocate nothing.
+UNANALYZED = ("tests/", "bench/", "kernels/cpu/")
+# Here most of the checks' time goes on the standard library's headers.
+EMULATOR = "tests/emulator/"
+CHECKS_OF_EMULATOR = "-*,clang-diagnostic-*,readability-duplicate-include,readability-function-size"
 
 
 def unique_commands(build: Path) -> list[dict[str, str]]:
@@ -33,13 +39,19 @@ def unique_commands(build: Path) -> list[dict[str, str]]:
     ]
 
 
-def shortcuts(file: str) -> list[str]:
-    if FULL or not file.endswith(".cpp"):
+def shortcuts(file: str, is_named: bool) -> list[str]:
+    if FULL:
         return []
+    is_cpp = file.endswith(".cpp")
     # The checks then pass over the standard library's templates that nothing instantiates.
-    options = ["--extra-arg=-fdelayed-template-parsing"]
-    if INCLUDES_CUTLASS.search(Path(file).read_text()):
+    options = ["--extra-arg=-fdelayed-template-parsing"] if is_cpp else []
+    path = os.path.relpath(file, ROOT)
+    if is_cpp and INCLUDES_CUTLASS.search(Path(file).read_text()):
         options.append(f"--checks={CHECKS_BESIDE_CUTLASS}")
+    elif not is_named and is_cpp and path.startswith(EMULATOR):
+        options.append(f"--checks={CHECKS_OF_EMULATOR}")
+    elif not is_named and path.startswith(UNANALYZED):
+        options.append("--checks=-clang-analyzer-*")
     return options
 
 
@@ -59,7 +71,7 @@ def main(build: Path, wanted: list[str]) -> int:
                 "-p",
                 database,
                 f"--config-file={ROOT}/.clang-tidy",
-                *shortcuts(file),
+                *shortcuts(file, is_named=bool(wanted)),
                 file,
             ]
             done = subprocess.run(command, capture_output=True, text=True, check=False)

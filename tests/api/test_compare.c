@@ -1,5 +1,5 @@
 /* convtune_compare() accepts right results from any source, on any finite data. */
-#include "tests/support/support.h"
+#include "tests/support/tester.h"
 
 #include "api/api.h"
 #include "autotune/verify/uneven.h"
@@ -59,8 +59,8 @@ static void right_results_pass_on_uneven_data(void **state)
     for (ct_data kind = CT_DATA_SPIKES; kind < CT_DATA_KINDS; kind++) {
         if (kind == CT_DATA_NONFINITE)
             continue;
-        for (uint64_t i = 0; i < 60; i++)
-            assert_accepts(context, test_random_line(&seed), kind, i);
+        for (int i = 0; i < tester_sweep_length(60); i++)
+            assert_accepts(context, test_random_line(&seed), kind, (uint64_t)i);
         /* Too large to compare every output. */
         assert_accepts(context, "conv n=1 c=32 in=32x32 k=32 filter=3 pad=1", kind, 0);
     }

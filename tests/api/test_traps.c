@@ -1,5 +1,5 @@
 /* A host that traps floating-point exceptions survives every call, and keeps its environment. */
-#include "tests/support/support.h"
+#include "tests/support/tester.h"
 
 #include "api/api.h"
 #ifdef HAS_GPU
@@ -103,7 +103,7 @@ static void every_mode_plans_and_runs(void **state)
     convtune_context *context = test_context((convtune_context_options){.device = "cpu"});
     stop_trapping();
     uint64_t seed = 13;
-    for (int i = 0; i < 40; i++) {
+    for (int i = 0; i < tester_sweep_length(40); i++) {
         convtune_problem *problem = test_problem("%s", test_random_line(&seed));
         for (int mode = 0; mode < CT_COUNT(modes); mode++)
             plan_and_run(context, problem, modes[mode]);
@@ -215,7 +215,7 @@ static void cpu_estimates_raise_nothing(void **state)
             continue;
         convtune_context *context = test_context((convtune_context_options){
             .device = "cpu", .isa = ct_isa_name(isa), .threads = 1 + 5 * isa});
-        assert_estimates_raise_nothing(context, isa, 1000);
+        assert_estimates_raise_nothing(context, isa, tester_sweep_length(1000));
         convtune_context_destroy(context);
     }
 }
@@ -231,7 +231,7 @@ static void gpu_estimates_raise_nothing(void **state)
         char settings[16];
         snprintf(settings, sizeof settings, "ARCH=%d", architectures[i]);
         convtune_context *context = gpu_start(settings);
-        assert_estimates_raise_nothing(context, i, 1000);
+        assert_estimates_raise_nothing(context, i, tester_sweep_length(1000));
         convtune_problem *problem = test_problem("conv n=1 c=8 k=8 in=4x4 filter=3 dtype=f16");
         plan_and_run(context, problem, (convtune_plan_options){.mode = CONVTUNE_MODE_MEASURE});
         convtune_problem_destroy(problem);
@@ -279,7 +279,7 @@ static void runs_on_ordinary_data_raise_nothing(void **state)
     convtune_context *context =
         test_context((convtune_context_options){.device = "cpu", .threads = 1});
     uint64_t seed = 17;
-    for (int problems = 0; problems < 300;) {
+    for (int problems = 0; problems < tester_sweep_length(300);) {
         const char *line = test_random_line(&seed);
         if (strstr(line, "_strides"))
             continue; /* idle lanes may read the gaps, which hold anything */

@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from support import ROOT, run
+from support import ROOT, only_in_full, run
 
 sys.path.append(str(ROOT / "scripts"))
 from gpu_check import frameworks, jobs, problems, report  # noqa: E402
@@ -121,6 +121,7 @@ def test_speed(rehearse):
     assert re.search(r"ours: .* calls in a step: cpu\.\w+ \d", rehearse.text)
 
 
+@only_in_full
 def test_breadth(rehearse):
     tests = "test_torch.py::test_autocast", "test_jax.py::test_another_result_type"
     chosen = [f"--test={ROOT}/tests/python/{test}" for test in tests]

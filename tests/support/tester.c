@@ -188,10 +188,24 @@ static double sweep_factor(void)
     return factor ? strtod(factor, NULL) : 1;
 }
 
+/* The portable code is slow, and shares its source with the vector instructions' that is tested
+ * beside it. Only AVX-512 has the tiles of generic-wide. */
+static bool repeats_another_isa(const convtune_context *context)
+{
+    if (!context->tuner.device->uses_host_memory || test_is_full())
+        return false;
+    const bool covers_avx512 = test_covers_isa(CT_ISA_AVX512);
+    if (tester_isa(context) == CT_ISA_GENERIC_WIDE)
+        return covers_avx512;
+    return tester_isa(context) == CT_ISA_GENERIC &&
+           (covers_avx512 || test_covers_isa(CT_ISA_AVX2) || test_covers_isa(CT_ISA_NEON));
+}
+
 static bool is_sampled(const job *self, const char *line)
 {
     uint64_t seed = seed_of(self, line) + test_seed() * CT_ISA_COUNT;
-    return (double)test_random(&seed, 0, 999) < 1000 * sweep_factor();
+    const double share = sweep_factor() * (repeats_another_isa(self->context) ? 0.25 : 1);
+    return (double)test_random(&seed, 0, 999) < 1000 * share;
 }
 
 static bool all_have_run(const job *self, const layer_names *names)

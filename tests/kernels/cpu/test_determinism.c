@@ -103,7 +103,7 @@ static void random_problems_keep_their_bits(void **state)
             continue;
         convtune_context *contexts[MACHINES];
         open_machines(isa, contexts);
-        for (int i = 0; i < 150; i++)
+        for (int i = 0; i < tester_sweep_length(150); i++)
             assert_agreement(contexts, test_random_line(&seed), (convtune_plan_options){0});
         close_machines(contexts);
     }

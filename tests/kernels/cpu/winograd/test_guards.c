@@ -42,6 +42,16 @@ static ct_box square(const layer *at, ct_role role, int64_t first, int64_t side)
     return box;
 }
 
+/* A stage that samples takes only the first turns, of an order that its seed starts. */
+static int turns_of(int cases) { return (int)ct_min(tester_sweep_length(cases), cases); }
+
+static int case_at(int turn, int cases)
+{
+    const uint64_t step = 7;
+    assert_int_not_equal(cases % step, 0); /* or some would never have a turn */
+    return (int)((test_seed() - 1 + step * (uint64_t)turn) % (uint64_t)cases);
+}
+
 static void run_unguarded(layer *at)
 {
     watched.skips_guards = true;
@@ -112,7 +122,8 @@ static void under_one_percent_of_ordinary_results_are_recomputed(void **state)
         "n=2 c=64 k=64 in=300 filter=7 pad=3 dtype=f16 layout=nchw",
     };
     tester_set_threads(*state, 2);
-    for (int i = 0; i < 3 * CT_COUNT(lines); i++) {
+    for (int turn = 0; turn < turns_of(3 * CT_COUNT(lines)); turn++) {
+        const int i = case_at(turn, 3 * CT_COUNT(lines));
         layer at = open_layer(*state, lines[i / 3], i % 3);
         for (int is_training = 0; is_training <= 1; is_training++) {
             if (is_training)
@@ -257,7 +268,8 @@ static void the_noise_model_holds_on_the_hardest_data_known(void **state)
 {
     enum { STEPS = 15 };
     uint64_t seed = 5;
-    for (int pass = 0; pass < 3; pass++) {
+    for (int turn = 0; turn < turns_of(3); turn++) {
+        const int pass = case_at(turn, 3);
         layer at = open_layer(*state, "n=1 c=64 k=64 in=20x20 filter=3 pad=1", pass);
         int mended = 0;
         for (int step = 1; step <= STEPS; step++) {

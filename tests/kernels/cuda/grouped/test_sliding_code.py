@@ -1,6 +1,7 @@
 """Checks what nvcc made of the sliding kernels, from ptxas's report and the disassembly.
 
 Usage: test_sliding_code.py ROOT MODULE_DIR NVCC, with ../tensor on PYTHONPATH
+CONVTUNE_TEST_FULL=1 also assembles the desktop architectures that the build leaves out.
 """
 
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from patch_cost import Instruction
 from test_machine_code import (
+    FULL,
     SM_REGISTERS,
     Kernel,
     assemble,
@@ -144,6 +146,8 @@ def check_spills(tools: str, nvcc: str, stem: Path, architecture: str) -> int:
     """Their launch bounds hold ptxas to the planned occupancy, so too many registers spill."""
     report = stem.with_suffix(".ptxas.txt").read_text()
     if f"'{architecture}'" not in report:
+        if not FULL:
+            return 0
         with tempfile.TemporaryDirectory() as folder:
             cubin = Path(folder) / "module.cubin"
             report = assemble(tools, nvcc, stem.with_suffix(".fatbin"), architecture, cubin)

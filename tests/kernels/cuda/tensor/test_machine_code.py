@@ -1,6 +1,7 @@
 """Checks what nvcc made of the tensor-core kernels, from ptxas's report and the disassembly.
 
 Usage: test_machine_code.py ROOT MODULE_DIR NVCC
+CONVTUNE_TEST_FULL=1 also assembles and checks the architectures that the build leaves out.
 """
 
 import os
@@ -15,9 +16,11 @@ from pathlib import Path
 
 from patch_cost import Instruction, Store, lean_stores
 
+FULL = os.environ.get("CONVTUNE_TEST_FULL") == "1"
 MODULES = ("mma_half", "mma_tf32", "tensor_repack", "tensor_reduce")
-# The shared memory of an SM. sm_89 runs the code of sm_86, and has as much.
-SHARED_KIB = {"sm_80": 164, "sm_86": 100, "sm_90": 228, "sm_120": 100}
+# sm_89 runs the code of sm_86.
+MMA_ARCHITECTURES = ("sm_80", "sm_86", "sm_90", "sm_120")
+LEAST_SHARED_BYTES = 100 << 10  # of an SM, on sm_86 and sm_120
 ARCHITECTURES = ("sm_80", "sm_90", "sm_90a")
 SM_REGISTERS, RESERVED_SHARED_BYTES, STEP_BYTES = 65536, 1024, 64
 FEWEST_WARPS, MOST_PATCH_INSTRUCTIONS = 8, 120
@@ -106,10 +109,12 @@ def assemble(tools: str, nvcc: str, fatbin: Path, architecture: str, cubin: Path
 def machine_code(
     tools: str, nvcc: str, stem: Path, architecture: str
 ) -> list[tuple[Kernel, list[Instruction]]]:
-    """A module's kernels, even for an architecture that the build leaves out."""
+    """A module's kernels. In full, even for an architecture that the build leaves out."""
     report, binary = stem.with_suffix(".ptxas.txt").read_text(), stem.with_suffix(".fatbin")
     with tempfile.TemporaryDirectory() as folder:
         if f"'{architecture}'" not in report:
+            if not FULL:
+                return []
             cubin = Path(folder) / "module.cubin"
             report, binary = assemble(tools, nvcc, binary, architecture, cubin), cubin
         listings = disassemble(tools, binary, architecture)
@@ -162,8 +167,8 @@ def check_mma(kernel: Kernel, code: list[Instruction], root: Path) -> str:
     by_registers = SM_REGISTERS // (-(-kernel.registers // 8) * 8 * 32 * tile.warps)
     kernel.require(by_registers >= tile.blocks, f"its registers allow {by_registers} blocks")
     shared_bytes = tile.stages * (tile.rows + tile.columns) * STEP_BYTES + RESERVED_SHARED_BYTES
-    warps = tile.warps * min(by_registers, 1024 * SHARED_KIB[kernel.architecture] // shared_bytes)
-    kernel.require(warps >= FEWEST_WARPS, f"an SM holds {warps} warps")
+    warps = tile.warps * min(by_registers, LEAST_SHARED_BYTES // shared_bytes)
+    kernel.require(warps >= FEWEST_WARPS, f"the smallest SM holds {warps} warps")
 
     loops = [count_opcodes(kernel, loop) for loop in loops_around(code, "HMMA")]
     copies = sorted(counts["LDGSTS"] for counts in loops)
@@ -216,7 +221,8 @@ def main() -> None:
     sys.setrecursionlimit(20000)  # patch_cost takes a frame for each instruction of a way
     check_wrappers(root)
     tools = subprocess.check_output([root / "scripts/install-cuda-binutils"], text=True).strip()
-    wanted = [(name, each) for name in MODULES for each in SHARED_KIB] + [("wgmma", "sm_90a")]
+    wanted = [(name, each) for name in MODULES for each in MMA_ARCHITECTURES]
+    wanted.append(("wgmma", "sm_90a"))
     known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
     checked = 0
     for name, architecture in wanted:
