@@ -5,6 +5,7 @@
 
 enum {
     ADDENDS = CT_WITH_BIAS | CT_WITH_RESIDUAL,
+    CLAMPS = CT_WITH_RELU | CT_WITH_RELU6,
     MAPPINGS = CT_WITH_ACTIVATION | CT_WITH_GATE, /* these follow the addends */
 };
 
@@ -17,8 +18,9 @@ static bool slices_share_sums(const ct_problem *problem, const ct_cuts *cuts)
     return false;
 }
 
-/* Rounding to 16 bits before a gate or an activation adds an error in proportion to the value. One
- * before an addend has no such bound, since the two may cancel. */
+/* Rounding to 16 bits before a clamp changes nothing, and before a gate it adds an error in
+ * proportion to the value. But an addend may cancel the value, and a curve may bring back into
+ * range one that has overflowed. */
 static ct_route choose_route(const ct_problem *problem, unsigned allowed, bool is_copied)
 {
     const unsigned features = ct_problem_features(problem), lacking = features & ~allowed;
@@ -34,6 +36,8 @@ static ct_route choose_route(const ct_problem *problem, unsigned allowed, bool i
     /* A gate's sums in f64 are no better than the values that they come from. */
     if (ct_problem_needs_f64(problem))
         return lacking & (ADDENDS | MAPPINGS) ? CT_WIDENED : CT_DIRECT;
+    if (lacking & CT_WITH_ACTIVATION & ~CLAMPS)
+        return CT_WIDENED;
     return may_add ? CT_OVER_RESIDUAL : lacking & ADDENDS ? CT_WIDENED : CT_DIRECT;
 }
 
