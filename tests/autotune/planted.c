@@ -58,9 +58,18 @@ static convtune_status run_safe(const ct_kernel *kernel, const ct_call *call, ct
     return run_undisturbed(kernel, call, error);
 }
 
+static bool is_unfused(ct_device *device, const ct_problem *problem, ct_error *why)
+{
+    (void)device;
+    return !ct_fusion_features(&problem->fusion) || ct_decline(why, "not with this fusion");
+}
+
 static convtune_status prepare_planted(ct_kernel *kernel, ct_error *error)
 {
-    const planted *self = behaviour_of(kernel->algorithm);
+    planted *self = behaviour_of(kernel->algorithm);
+    self->preparations++;
+    if (self->prepares_unfused && !is_unfused(kernel->device, kernel->problem, error))
+        return CONVTUNE_UNSUPPORTED;
     const double estimate =
         self->estimated_microseconds ? self->estimated_microseconds : self->microseconds;
     CT_TRY(real_safe->prepare(kernel, error));
@@ -91,7 +100,9 @@ static convtune_status run_planted(const ct_kernel *kernel, const ct_call *call,
 {
     planted *self = behaviour_of(kernel->algorithm);
     self->runs++;
-    self->given |= ct_epilogue_of(kernel->problem, call).features;
+    self->given |= ct_problem_features(kernel->problem) | ct_call_features(call);
+    if (ct_fusion_features(&kernel->problem->fusion))
+        clock_seconds += 1e-6 * self->fusing_microseconds * (double)images(kernel);
     /* A little for each call, so that slices are slower than the whole. */
     clock_seconds += 1e-6 * (self->microseconds * (double)images(kernel) + 0.1);
     if (self->sleep_milliseconds)
@@ -155,9 +166,11 @@ convtune_context *planted_context(planted *planted_algorithms, int count,
         algorithms[i] = (ct_algorithm){.name = behaviours[i].name,
                                        .version = behaviours[i].version,
                                        .device_kind = "cpu",
-                                       .features = CT_BASIC_EPILOGUE & ~behaviours[i].lacks,
+                                       .features = (CT_BASIC_EPILOGUE | behaviours[i].fuses) &
+                                                   ~behaviours[i].lacks,
                                        .traits = behaviours[i].traits,
                                        .state_bytes = real_safe->state_bytes,
+                                       .applies = behaviours[i].applies_unfused ? is_unfused : NULL,
                                        .list_variants = is_vendors ? list_engines : NULL,
                                        .prepare = prepare_planted,
                                        .run = run_planted,

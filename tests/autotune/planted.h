@@ -23,6 +23,9 @@ typedef struct planted {
     int64_t alignment;
     unsigned traits;
     unsigned lacks, kernel_lacks; /* features that it does not declare, and that prepare() drops */
+    unsigned fuses;               /* the parts of a fusion that it declares */
+    bool applies_unfused, prepares_unfused; /* that function declines any fusion */
+    double fusing_microseconds; /* that a fusion adds for each image, which the estimate misses */
     int version;
     int64_t library_version; /* not 0: it lists its one variant, as a vendor's library does */
     flaw flaw;
@@ -36,7 +39,7 @@ typedef struct planted {
     bool is_held_up;
     int sleep_milliseconds; /* of real time */
     bool never_ends;
-    atomic_int runs, listings;
+    atomic_int runs, listings, preparations;
     atomic_uint given; /* the features of all its runs */
 } planted;
 

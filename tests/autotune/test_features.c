@@ -1,6 +1,7 @@
 /* An algorithm is never given a feature that it does not declare, or that its kernel drops. */
 #include "kernels/registry.h"
 #include "tests/autotune/planted.h"
+#include "tests/support/layer.h"
 
 static const struct use {
     unsigned feature;
@@ -77,6 +78,39 @@ static void a_kernel_is_never_given_a_feature_that_it_drops(void **state)
         assert_kept_from((planted){"cpu.lacking", 1, .kernel_lacks = uses[i].feature}, &uses[i]);
 }
 
+/* Of a fused problem it is not kept from the whole, but passes do what it lacks. */
+static void a_kernel_is_never_given_a_part_of_a_fusion_that_it_lacks(void **state)
+{
+    (void)state;
+    static const char forward[] = "a_act=relu bias=1 residual=1 act=silu stats=sample",
+                      backward[] = "pass=dgrad a_act=relu gate_norm=channel",
+                      of_filter[] = "pass=wgrad a_act=relu b_norm=channel bias_grad=1";
+    static const struct {
+        const char *fields;
+        unsigned lacks, also_lost; /* as the same pass must do them */
+    } cases[] = {{forward, CT_WITH_A_PROLOGUE, 0},
+                 {forward, CT_WITH_BIAS, CT_WITH_SILU | CT_WITH_STATISTICS},
+                 {forward, CT_WITH_RESIDUAL, 0},
+                 {forward, CT_WITH_SILU, CT_WITH_STATISTICS},
+                 {forward, CT_WITH_STATISTICS, 0},
+                 {backward, CT_WITH_GATE, 0},
+                 {of_filter, CT_WITH_B_PROLOGUE, CT_WITH_BIAS_GRADIENT},
+                 {of_filter, CT_WITH_BIAS_GRADIENT, CT_WITH_B_PROLOGUE}};
+    for (int i = 0; i < 2 * CT_COUNT(cases); i++) {
+        planted lacking = {"cpu.lacking", 1, .fuses = CT_WITH_FUSION};
+        *(i % 2 ? &lacking.kernel_lacks : &lacking.lacks) = cases[i / 2].lacks;
+        convtune_context *context = planted_context(&lacking, 1, (convtune_context_options){0});
+        layer conv = layer_create(context, LAYER " %s", cases[i / 2].fields);
+        layer_force(&conv, "cpu.lacking");
+        layer_run(&conv);
+        const unsigned lost = cases[i / 2].lacks | cases[i / 2].also_lost;
+        assert_int_equal(lacking.given & ~CT_WITH_BETA,
+                         ct_problem_features(&conv.problem->problem) & ~lost);
+        layer_destroy(&conv);
+        convtune_context_destroy(context);
+    }
+}
+
 /* It is the last rung of every plan, and nothing checks it there. */
 static void each_known_good_algorithm_has_every_feature(void **state)
 {
@@ -97,6 +131,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_algorithm_is_never_given_a_feature_that_it_does_not_declare),
         cmocka_unit_test(a_kernel_is_never_given_a_feature_that_it_drops),
+        cmocka_unit_test(a_kernel_is_never_given_a_part_of_a_fusion_that_it_lacks),
         cmocka_unit_test(each_known_good_algorithm_has_every_feature),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -43,6 +43,84 @@ static void awkward_problems_are_right(void **state)
     tester_table(*state, "cpu.safe", TRY_CHECK, lines, "");
 }
 
+static void fusions_are_right_across_tiles(void **state)
+{
+    static const char *const lines[] = {
+        "conv n=2 c=35 in=8x7 k=67 filter=2x1 stride=2x1 pad=1",
+        "conv n=3 c=70 in=4x5 k=70 filter=3 pad=1 groups=70 dtype=bf16",
+        "conv n=2 c=6 in=9x13 k=10 filter=2 pad=1 groups=2 layout=nchw dtype=f64",
+        "gemm batch=9 m=5 n=1 k=3 a_strides=0x3x1"};
+    tester_fused(*state, "cpu.safe", TRY_ANY, lines, CT_WITH_FUSION, 1);
+}
+
+static void fusions_of_empty_tensors_are_right(void **state)
+{
+    tester_require(*state, "cpu.safe", TRY_RUN,
+                   "conv {n=0 c=3 k=4|n=2 c=0 k=4|n=2 c=3 k=0} in=5 filter=3 "
+                   "{pass=fwd a_norm=sample bias=1 stats=channel|pass=dgrad gate_norm=channel|"
+                   "pass=wgrad b_norm=channel bias_grad=1}");
+}
+
+/* The outputs are `mean` - 1 and `mean` + 1 in turn, after one pair that lies far out. */
+static void statistics_survive_a_huge_mean(void **state)
+{
+    enum { ROWS = 4096, OUTLIER = 500 };
+    static const struct {
+        convtune_dtype dtype;
+        double mean, tolerance;
+    } cases[] = {{CONVTUNE_F32, 1e7, 1e-7}, {CONVTUNE_F64, 1e15, 1e-15}};
+    for (int i = 0; i < CT_COUNT(cases); i++) {
+        const convtune_dtype dtype = cases[i].dtype;
+        layer product = layer_create(*state, "gemm m=%d n=1 k=1 stats=channel dtype=%s", ROWS,
+                                     ct_dtype_names[dtype]);
+        ct_store(dtype, product.host[CT_B], 0, 1);
+        for (int row = 0; row < ROWS; row++)
+            ct_store(dtype, product.host[CT_A], row,
+                     cases[i].mean + (row % 2 ? 1 : -1) * (row < 2 ? OUTLIER : 1));
+        layer_force(&product, "cpu.safe");
+        layer_launch(&product);
+        const double variance = (ROWS - 2 + 2.0 * OUTLIER * OUTLIER) / ROWS;
+        assert_true(ct_load(dtype, layer_written(&product, CT_MEAN), 0) == cases[i].mean);
+        assert_true(fabs(ct_load(dtype, layer_written(&product, CT_VARIANCE), 0) / variance - 1) <
+                    cases[i].tolerance);
+        layer_destroy(&product);
+    }
+}
+
+/* 3 * (256 + 1) is 771, and nearest to 772 in bf16. Rounding before the gate would give 768. */
+static void a_gated_output_is_rounded_once(void **state)
+{
+    layer product =
+        layer_create(*state, "gemm m=1 n=1 k=1 dtype=bf16 residual=1 gate_norm=channel");
+    static const double values[CT_ROLES] = {
+        [CT_A] = 1, [CT_B] = 256, [CT_RESIDUAL] = 1, [CT_GATE_SCALE] = 3};
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        if (values[role])
+            ct_store(layer_tensor(&product, role)->dtype, product.host[role], 0, values[role]);
+    layer_force(&product, "cpu.safe");
+    layer_launch(&product);
+    assert_true(ct_load(CONVTUNE_BF16, product.result, 0) == 772);
+    assert_true(*(float *)layer_written(&product, CT_SHIFT_GRADIENT) == 257);
+    layer_destroy(&product);
+}
+
+static bool cancel(void *polls) { return ++*(int *)polls > 0; }
+
+/* With so few channels the whole call is one item. */
+static void a_gates_long_item_can_be_cancelled(void **state)
+{
+    layer product = layer_create(*state, "gemm m=500 n=4 k=4 gate_norm=channel");
+    const ct_kernel *kernel = layer_force(&product, "cpu.safe");
+    int polls = 0;
+    const ct_host host = {.callbacks = {.cancel = cancel, .user = &polls}};
+    ct_call call = ct_call_of(layer_args(&product));
+    call.stop = &(ct_stop){.host = &host, .deadline = INFINITY};
+    ct_error error;
+    assert_int_equal(kernel->algorithm->run(kernel, &call, &error), CONVTUNE_CANCELLED);
+    assert_int_equal(polls, 1);
+    layer_destroy(&product);
+}
+
 /* Equal terms round the same way each time, which is the worst case for a running sum. */
 static void long_sums_stay_accurate(void **state)
 {
@@ -101,6 +179,9 @@ static void threads_do_not_change_the_bits(void **state)
         "conv n=2 c=24 in=15x15 k=70 filter=3 pad=1 pass=fwd",
         "conv n=2 c=24 in=25x25 k=40 filter=3 stride=2 pad=1 pass=dgrad",
         "conv n=3 c=5 in=60x60 k=9 filter=3 pad=1 pass=wgrad",
+        "conv n=2 c=8 in=15x15 k=70 filter=3 pad=1 pass=fwd a_norm=sample stats=channel",
+        "conv n=2 c=70 in=15x15 k=8 filter=3 stride=2 pad=1 pass=dgrad gate_norm=channel",
+        "conv n=2 c=12 in=15x15 k=9 filter=3 pad=1 pass=wgrad b_act=relu bias_grad=1",
     };
     tester_table(*state, "cpu.safe", TRY_CROWD, lines, "");
 }
@@ -142,9 +223,14 @@ int main(void)
         cmocka_unit_test(random_problems_are_right),
         cmocka_unit_test(tile_edges_are_right),
         cmocka_unit_test(awkward_problems_are_right),
+        cmocka_unit_test(fusions_are_right_across_tiles),
         cmocka_unit_test(padding_does_not_turn_inf_into_nan),
     };
     const struct CMUnitTest once[] = {
+        cmocka_unit_test(fusions_of_empty_tensors_are_right),
+        cmocka_unit_test(statistics_survive_a_huge_mean),
+        cmocka_unit_test(a_gated_output_is_rounded_once),
+        cmocka_unit_test(a_gates_long_item_can_be_cancelled),
         cmocka_unit_test(long_sums_stay_accurate),
         cmocka_unit_test(an_infinite_total_stays_infinite),
         cmocka_unit_test(offsets_beyond_32_bits_work),

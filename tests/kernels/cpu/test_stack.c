@@ -19,7 +19,11 @@ static const char *const layers[] = {
     "conv n=2 c=12 in=9x9 k=12 groups=3 filter=3 pad=1 dtype=f16",
     "conv n=1 c=3 in=6x6 k=4 filter=3 dtype=f64 act=gelu",
 };
-static const char *const products[] = {"gemm m=1 n=1030 k=9", "gemm m=9 n=70 k=140 trans=nt"};
+static const char *const single_passes[] = {
+    "gemm m=1 n=1030 k=9", "gemm m=9 n=70 k=140 trans=nt",
+    "conv n=2 c=16 in=6x5 k=24 filter=3 pad=1 pass=fwd a_norm=sample a_act=gelu stats=channel",
+    "conv n=2 c=16 in=6x5 k=8 filter=3 pass=dgrad a_norm=channel a_addend=1 gate_norm=sample",
+    "conv n=2 c=8 in=6x5 k=8 filter=3 pass=wgrad a_act=silu b_norm=channel b_addend=1 bias_grad=1"};
 
 typedef struct job {
     convtune_context *context;
@@ -132,8 +136,8 @@ static void calls_keep_to_their_stack(void **state)
         for (int i = 0; i < 3 * CT_COUNT(layers); i++)
             assert_problem_fits(context,
                                 test_problem("%s pass=%s", layers[i / 3], ct_pass_names[i % 3]));
-        for (int i = 0; i < CT_COUNT(products); i++)
-            assert_problem_fits(context, test_problem("%s", products[i]));
+        for (int i = 0; i < CT_COUNT(single_passes); i++)
+            assert_problem_fits(context, test_problem("%s", single_passes[i]));
         convtune_context_destroy(context);
     }
 }
