@@ -8,6 +8,7 @@
 #include "tests/support/format_line.h"
 
 #include <ftw.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -37,17 +38,28 @@ static void remove_root(void)
         nftw(root, remove_one, 16, FTW_DEPTH | FTW_PHYS);
 }
 
+static void make_root(void)
+{
+    if (root[0])
+        return;
+    snprintf(root, sizeof root, "%s/convtune-test-XXXXXX",
+             getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+    assert_non_null(mkdtemp(root));
+    root_owner = getpid();
+    atexit(remove_root);
+}
+
+/* A child ends by _exit() or a signal, so its folders must lie where its parent removes them. */
+__attribute__((constructor)) static void make_root_before_any_fork(void)
+{
+    pthread_atfork(make_root, NULL, NULL);
+}
+
 const char *test_folder(void)
 {
     static char folders[4096][sizeof root + 16];
     static int count;
-    if (!root[0]) {
-        snprintf(root, sizeof root, "%s/convtune-test-XXXXXX",
-                 getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
-        assert_non_null(mkdtemp(root));
-        root_owner = getpid();
-        atexit(remove_root);
-    }
+    make_root();
     assert_true(count < CT_COUNT(folders));
     char *folder = folders[count++];
     snprintf(folder, sizeof folders[0], "%s/XXXXXX", root);
