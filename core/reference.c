@@ -70,6 +70,7 @@ typedef struct tally {
     const ct_problem *problem;
     const ct_host_inputs *inputs;
     bool has_prologue;
+    ct_prologue_rule rules[2];
     ct_terms terms;
     double drift[2];      /* what rounding all of a, or all of b, would add to the sum */
     double drift_sizes;   /* the sum of the sizes of their parts, */
@@ -78,8 +79,13 @@ typedef struct tally {
 
 static tally start_tally(const ct_problem *problem, const ct_host_inputs *inputs)
 {
-    return (tally){problem, inputs,
-                   .has_prologue = ct_fusion_features(&problem->fusion) & CT_WITH_PROLOGUES};
+    tally all = {.problem = problem, .inputs = inputs};
+    for (ct_role input = CT_A; input <= CT_B; input++)
+        if (ct_has_prologue(&problem->fusion.prologue[input])) {
+            all.has_prologue = true;
+            all.rules[input] = ct_prologue_rule_of(problem, inputs, input);
+        }
+    return all;
 }
 
 /* A kernel may round all of a prologue's results, none, or only those on some of its paths. The
@@ -101,48 +107,92 @@ typedef struct run {
     int64_t step;
 } run;
 
-static line line_of(const tally *all, run along)
+/* Of the run's input, or of an operand that is laid out like it. */
+static line line_of(const tally *all, run along, ct_role role)
 {
     const ct_tensor *tensor = ct_problem_operand(all->problem, along.input);
-    return line_from(tensor, all->inputs->at[along.input], ct_tensor_offset(tensor, along.start),
+    return line_from(tensor, all->inputs->at[role], ct_tensor_offset(tensor, along.start),
                      along.step * tensor->stride[along.axis]);
 }
 
-/* Reads a run through its prologue, if it has one. */
+/* Reads a run through its prologue, if it has one: from a table, or else from its operands. */
 typedef struct factors {
-    run along;
-    bool has_prologue;
-    line raw;
+    const ct_prologue *prologue;
+    const ct_prologue_rule *rule;
     const ct_factor *table;
-    int64_t table_at, table_step;
-    int64_t index[CT_AXES];
+    const ct_host_input *vectors; /* from the center on */
+    int64_t at, step;             /* in the table, or in the vectors */
+    line raw, addend;
 } factors;
 
-static factors factors_of(const tally *all, run along)
+static void start_factors(factors *made, const tally *all, run along)
 {
-    const ct_tensor *tensor = ct_problem_operand(all->problem, along.input);
-    factors made = {along, ct_has_prologue(&all->problem->fusion.prologue[along.input]),
-                    line_of(all, along), .table = all->inputs->tables[along.input]};
-    for (int axis = 0; axis < CT_AXES; axis++) {
-        made.index[axis] = along.start[axis];
-        made.table_at = made.table_at * tensor->size[axis] + along.start[axis];
-        made.table_step = axis == along.axis ? along.step : made.table_step * tensor->size[axis];
+    const ct_role center = along.input == CT_A ? CT_A_CENTER : CT_B_CENTER;
+    const ct_prologue *prologue = made->prologue = &all->problem->fusion.prologue[along.input];
+    made->rule = &all->rules[along.input];
+    made->table = all->inputs->tables[along.input];
+    made->vectors = &all->inputs->at[center];
+    made->at = made->step = 0;
+    made->raw = made->addend = line_of(all, along, along.input);
+    if (made->table) {
+        const int64_t *size = ct_problem_operand(all->problem, along.input)->size;
+        for (int axis = 0; axis < CT_AXES; axis++) {
+            made->at = made->at * size[axis] + along.start[axis];
+            made->step = axis == along.axis ? along.step : made->step * size[axis];
+        }
+    } else if (prologue->norm) {
+        made->at = ct_tensor_offset(&prologue->vector, along.start);
+        made->step = along.step * prologue->vector.stride[along.axis];
+        if (prologue->has_addend)
+            made->addend = line_of(all, along, center + CT_A_ADDEND - CT_A_CENTER);
     }
-    return made;
 }
 
-static inline ct_factor next_factor(const tally *all, factors *from)
+/* `role` is that of the same vector of a. */
+static inline double vector_value(const factors *from, ct_role role)
 {
-    if (!from->has_prologue)
-        return (ct_factor){.value = next(&from->raw)};
-    if (from->table) {
-        from->table_at += from->table_step;
-        return from->table[from->table_at - from->table_step];
+    return ct_load(from->prologue->vector.dtype, from->vectors[role - CT_A_CENTER].data, from->at);
+}
+
+static ct_factor work_out_factor(factors *from)
+{
+    ct_norm_values values = {next(&from->raw), .scale = 1};
+    if (from->prologue->norm) {
+        values.center = vector_value(from, CT_A_CENTER);
+        values.scale = vector_value(from, CT_A_SCALE);
+        values.shift = vector_value(from, CT_A_SHIFT);
     }
-    const ct_factor factor =
-        ct_reference_factor(all->problem, all->inputs, from->along.input, from->index);
-    from->index[from->along.axis] += from->along.step;
+    if (from->prologue->has_addend) {
+        values.addend = next(&from->addend);
+        values.addend_scale = vector_value(from, CT_A_ADDEND_SCALE);
+    }
+    return ct_apply_prologue(from->rule, &values);
+}
+
+static inline ct_factor next_factor(factors *from)
+{
+    if (!ct_has_prologue(from->prologue))
+        return (ct_factor){.value = next(&from->raw)};
+    const ct_factor factor = from->table ? from->table[from->at] : work_out_factor(from);
+    from->at += from->step;
     return factor;
+}
+
+void ct_reference_tabulate(const ct_problem *problem, const ct_host_inputs *inputs, ct_role input,
+                           ct_factor *table)
+{
+    const ct_tensor *tensor = ct_problem_operand(problem, input);
+    const int64_t width = tensor->size[CT_WIDTH];
+    const tally all = start_tally(problem, inputs);
+    for (int64_t first = 0; first < ct_tensor_elements(tensor); first += width) {
+        int64_t index[CT_AXES], rest = first;
+        for (int axis = CT_WIDTH; axis >= 0; rest /= tensor->size[axis--])
+            index[axis] = rest % tensor->size[axis];
+        factors row;
+        start_factors(&row, &all, (run){input, index, CT_WIDTH, 1});
+        for (int64_t i = 0; i < width; i++)
+            table[first + i] = next_factor(&row);
+    }
 }
 
 static inline void add_product(ct_terms *terms, double a, double b)
@@ -177,14 +227,16 @@ static void add_terms(tally *all, run of_a, run of_b, int64_t count)
 {
     ct_terms part = {0};
     if (all->has_prologue) {
-        factors a = factors_of(all, of_a), b = factors_of(all, of_b);
+        factors a, b;
+        start_factors(&a, all, of_a);
+        start_factors(&b, all, of_b);
         for (int64_t i = 0; i < count; i++) {
-            const ct_factor left = next_factor(all, &a), right = next_factor(all, &b);
+            const ct_factor left = next_factor(&a), right = next_factor(&b);
             add_product(&part, left.value, right.value);
             add_errors(all, left, right);
         }
     } else {
-        line a = line_of(all, of_a), b = line_of(all, of_b);
+        line a = line_of(all, of_a, CT_A), b = line_of(all, of_b, CT_B);
         for (int64_t i = 0; i < count; i++)
             add_product(&part, next(&a), next(&b));
     }
@@ -193,9 +245,10 @@ static void add_terms(tally *all, run of_a, run of_b, int64_t count)
 
 static void add_padding(tally *all, run of_b, int64_t count)
 {
-    factors b = factors_of(all, of_b);
+    factors b;
+    start_factors(&b, all, of_b);
     for (int64_t i = 0; i < count; i++) {
-        const double value = next_factor(all, &b).value;
+        const double value = next_factor(&b).value;
         if (isfinite(value))
             all->terms.padded_squares += value * value;
         else
@@ -321,10 +374,11 @@ ct_terms ct_reference_bias_terms(const ct_problem *problem, const ct_host_inputs
     for (int64_t row = 0; row < size[CT_OUTER] * rows; row++) {
         const int64_t y_at[CT_AXES] = {row / rows, group, channel, row % rows / size[CT_HEIGHT],
                                        row % size[CT_HEIGHT]};
-        factors b = factors_of(&all, (run){CT_B, y_at, CT_WIDTH, 1});
+        factors b;
+        start_factors(&b, &all, (run){CT_B, y_at, CT_WIDTH, 1});
         ct_terms part = {0};
         for (int64_t i = 0; i < size[CT_WIDTH]; i++) {
-            const ct_factor factor = next_factor(&all, &b);
+            const ct_factor factor = next_factor(&b);
             add_product(&part, 1, factor.value);
             add_errors(&all, (ct_factor){.value = 1}, factor);
         }

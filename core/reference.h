@@ -25,15 +25,32 @@ typedef struct ct_host_inputs {
     ct_host_input at[CT_ROLES];
     double slope;
     bool norms_are_exact; /* the data is such that no type rounds a norm's result */
-    /* Optional, for a and b: ct_reference_factor() of every element, with the last axis fastest. */
+    /* Optional, for a and b: what ct_reference_tabulate() gives for every element. */
     ct_factor *tables[2];
 } ct_host_inputs;
 
 ct_host_inputs ct_host_inputs_of(const ct_call *call, const void *old_out);
 
-/* `input` is CT_A or CT_B. */
-ct_factor ct_reference_factor(const ct_problem *problem, const ct_host_inputs *inputs,
-                              ct_role input, const int64_t index[CT_AXES]);
+/* What a prologue does to every element of one input. */
+typedef struct ct_prologue_rule {
+    convtune_activation activation;
+    double slope, steepest;
+    bool norm_rounds;
+    double rounding, flushed; /* of the type that it computes in */
+    convtune_dtype narrower;  /* the input's type, if it is narrower than that */
+} ct_prologue_rule;
+
+/* An element's operands, in the order of their roles. Those that it lacks change nothing. */
+typedef struct ct_norm_values {
+    double input, center, scale, shift, addend, addend_scale;
+} ct_norm_values;
+
+/* In these, `input` is CT_A or CT_B. */
+ct_prologue_rule ct_prologue_rule_of(const ct_problem *problem, const ct_host_inputs *inputs,
+                                     ct_role input);
+ct_factor ct_apply_prologue(const ct_prologue_rule *rule, const ct_norm_values *values);
+void ct_reference_tabulate(const ct_problem *problem, const ct_host_inputs *inputs, ct_role input,
+                           ct_factor *table);
 
 /* What the gate knows at an element of `out`. Without a norm, its center is 0 and its scale 1. */
 typedef struct ct_gate_point {

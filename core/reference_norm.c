@@ -30,39 +30,39 @@ static double element(const ct_tensor *tensor, ct_host_input operand, const int6
     return ct_host_input_at(tensor, operand, ct_tensor_offset(tensor, index));
 }
 
-/* Of the type that a prologue or a gate computes in. */
-typedef struct precision {
-    double rounding, flushed;
-} precision;
-
-static precision precision_of(const ct_problem *problem)
+static ct_prologue_rule rule_for(const ct_problem *problem, const ct_host_inputs *inputs,
+                                 convtune_scope norm, convtune_activation activation)
 {
-    return ct_problem_needs_f64(problem) ? (precision){DBL_EPSILON / 2, DBL_MIN}
-                                         : (precision){FLT_EPSILON / 2, FLT_MIN};
+    const bool is_f64 = ct_problem_needs_f64(problem);
+    return (ct_prologue_rule){activation,
+                              inputs->slope,
+                              ct_steepest_slope(activation, inputs->slope),
+                              .norm_rounds = norm && !inputs->norms_are_exact,
+                              .rounding = is_f64 ? DBL_EPSILON / 2 : FLT_EPSILON / 2,
+                              .flushed = is_f64 ? DBL_MIN : FLT_MIN};
 }
 
-typedef struct normed {
-    double centered, scale, value;
-    double parts; /* the sum of the sizes of what is added */
-} normed;
-
-/* `vectors` are the center, the scale and the shift. */
-static normed normalize(const ct_tensor *vector, const ct_host_input *vectors, const int64_t *index,
-                        double input)
+ct_prologue_rule ct_prologue_rule_of(const ct_problem *problem, const ct_host_inputs *inputs,
+                                     ct_role input)
 {
-    const int64_t at = ct_tensor_offset(vector, index);
-    const double centered = input - ct_load(vector->dtype, vectors[0].data, at);
-    const double scale = ct_load(vector->dtype, vectors[1].data, at);
-    const double shift = ct_load(vector->dtype, vectors[2].data, at);
-    return (normed){centered, scale, scale * centered + shift,
-                    fabs(scale * centered) + fabs(shift)};
+    const ct_prologue *prologue = &problem->fusion.prologue[input];
+    const convtune_dtype dtype = ct_problem_operand(problem, input)->dtype;
+    ct_prologue_rule rule = rule_for(problem, inputs, prologue->norm, prologue->activation);
+    if (ldexp(1, -ct_dtypes[dtype].precision) > rule.rounding)
+        rule.narrower = dtype;
+    return rule;
 }
 
-static double slack_of(const normed *norm, const ct_host_inputs *inputs, precision in)
+static ct_factor normalize(const ct_prologue_rule *rule, const ct_norm_values *of)
 {
-    if (norm->parts == 0 || inputs->norms_are_exact)
-        return 0;
-    return NORM_ROUNDINGS * in.rounding * norm->parts + (1 + fabs(norm->scale)) * in.flushed;
+    const double scaled = of->scale * (of->input - of->center),
+                 added = of->addend_scale * of->addend;
+    const double parts = fabs(scaled) + fabs(of->shift) + fabs(added);
+    ct_factor normed = {.value = scaled + of->shift + added};
+    if (rule->norm_rounds && parts != 0)
+        normed.slack =
+            NORM_ROUNDINGS * rule->rounding * parts + (1 + fabs(of->scale)) * rule->flushed;
+    return normed;
 }
 
 static double rounded(convtune_dtype dtype, double value)
@@ -76,21 +76,20 @@ static double rounded(convtune_dtype dtype, double value)
     return ct_load(dtype, &stored, 0);
 }
 
-static ct_factor activate(convtune_activation activation, double slope, double argument,
-                          double slack, precision in)
+static ct_factor activate(const ct_prologue_rule *rule, double argument, double slack)
 {
-    const double value = ct_activate(activation, slope, argument);
+    const double value = ct_activate(rule->activation, rule->slope, argument);
     if (!isfinite(argument))
         return (ct_factor){.value = value};
-    if (ct_only_clamps(activation)) {
-        const bool is_flat = ct_activate(activation, slope, argument - slack) ==
-                             ct_activate(activation, slope, argument + slack);
-        return (ct_factor){value, .slack = is_flat && value != argument ? 0 : slack};
+    if (ct_only_clamps(rule->activation)) {
+        const bool is_flat = fabs(value - argument) > slack;
+        return (ct_factor){value, .slack = is_flat ? 0 : slack};
     }
-    const double size = fabs(value) + fmin(fabs(argument), end_of_curve);
-    return (ct_factor){value, .slack = ct_steepest_slope(activation, slope) * slack +
-                                       CT_ACTIVATION_ROUNDINGS * in.rounding * size +
-                                       (size > 0 ? in.flushed : 0)};
+    const double size =
+        fabs(value) + (fabs(argument) < end_of_curve ? fabs(argument) : end_of_curve);
+    return (ct_factor){value, .slack = rule->steepest * slack +
+                                       CT_ACTIVATION_ROUNDINGS * rule->rounding * size +
+                                       (size > 0 ? rule->flushed : 0)};
 }
 
 /* Near a tie, a kernel's value may round the other way. */
@@ -107,38 +106,26 @@ static ct_factor with_drift(ct_factor factor, convtune_dtype dtype)
     return factor;
 }
 
-ct_factor ct_reference_factor(const ct_problem *problem, const ct_host_inputs *inputs,
-                              ct_role input, const int64_t index[CT_AXES])
+ct_factor ct_apply_prologue(const ct_prologue_rule *rule, const ct_norm_values *values)
 {
-    const ct_tensor *tensor = ct_problem_operand(problem, input);
-    const ct_prologue *prologue = &problem->fusion.prologue[input];
-    const ct_host_input *operands = &inputs->at[input == CT_A ? CT_A_CENTER : CT_B_CENTER];
-    normed norm = {.value = element(tensor, inputs->at[input], index)};
-    if (!ct_has_prologue(prologue))
-        return (ct_factor){.value = norm.value};
-    if (prologue->norm)
-        norm = normalize(&prologue->vector, operands, index, norm.value);
-    if (prologue->has_addend) {
-        const double addend =
-            element(tensor, operands[CT_A_ADDEND - CT_A_CENTER], index) *
-            element(&prologue->vector, operands[CT_A_ADDEND_SCALE - CT_A_CENTER], index);
-        norm.value += addend;
-        norm.parts += fabs(addend);
-    }
-    const precision in = precision_of(problem);
-    const ct_factor factor =
-        activate(prologue->activation, inputs->slope, norm.value, slack_of(&norm, inputs, in), in);
-    const bool is_narrower = ct_dtype_bytes(tensor->dtype) < (in.flushed == DBL_MIN ? 8 : 4);
-    return is_narrower ? with_drift(factor, tensor->dtype) : factor;
+    const ct_factor normed = normalize(rule, values);
+    const ct_factor factor = activate(rule, normed.value, normed.slack);
+    return rule->narrower ? with_drift(factor, rule->narrower) : factor;
 }
 
 ct_gate_point ct_reference_gate(const ct_problem *problem, const ct_host_inputs *inputs,
                                 const int64_t index[CT_AXES])
 {
-    const double input = element(ct_problem_out(problem), inputs->at[CT_GATE_INPUT], index);
-    if (!problem->fusion.gate_norm)
-        return (ct_gate_point){.centered = input, .scale = 1, .argument = input};
-    const normed norm = normalize(&problem->fusion.sums, &inputs->at[CT_GATE_CENTER], index, input);
-    return (ct_gate_point){norm.centered, norm.scale, norm.value,
-                           slack_of(&norm, inputs, precision_of(problem))};
+    const ct_fusion *fusion = &problem->fusion;
+    ct_norm_values values = {element(ct_problem_out(problem), inputs->at[CT_GATE_INPUT], index),
+                             .scale = 1};
+    if (fusion->gate_norm) {
+        values.center = element(&fusion->sums, inputs->at[CT_GATE_CENTER], index);
+        values.scale = element(&fusion->sums, inputs->at[CT_GATE_SCALE], index);
+        values.shift = element(&fusion->sums, inputs->at[CT_GATE_SHIFT], index);
+    }
+    const ct_prologue_rule rule =
+        rule_for(problem, inputs, fusion->gate_norm, fusion->gate_activation);
+    const ct_factor normed = normalize(&rule, &values);
+    return (ct_gate_point){values.input - values.center, values.scale, normed.value, normed.slack};
 }

@@ -14,7 +14,7 @@ enum { FEWEST_SAMPLES = 64, MOST_SAMPLES = 1 << 22 };
 enum { SAMPLE_OVERHEAD = 32 };
 
 /* What a prologue costs for each element, and a table of its results for each term. */
-enum { PROLOGUE_COST = 16, TABLE_COST = 1, LARGEST_TABLE = 1 << 21 };
+enum { PROLOGUE_COST = 8, TABLE_COST = 1, LARGEST_TABLE = 1 << 21 };
 
 static void next_index(const ct_tensor *tensor, int64_t index[CT_AXES])
 {
@@ -82,11 +82,9 @@ int64_t ct_count_samples(const ct_problem *problem, double effort)
 static ct_factor *make_table(const ct_oracle *oracle, ct_role input)
 {
     const ct_tensor *tensor = ct_problem_operand(oracle->problem, input);
-    const int64_t elements = ct_tensor_elements(tensor);
-    ct_factor *table = malloc(elements * sizeof *table);
-    int64_t index[CT_AXES] = {0};
-    for (int64_t i = 0; table && i < elements; i++, next_index(tensor, index))
-        table[i] = ct_reference_factor(oracle->problem, &oracle->operands, input, index);
+    ct_factor *table = malloc(ct_tensor_elements(tensor) * sizeof *table);
+    if (table)
+        ct_reference_tabulate(oracle->problem, &oracle->operands, input, table);
     return table;
 }
 

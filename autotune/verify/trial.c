@@ -163,12 +163,18 @@ static uint64_t checksum_inputs(const ct_trial *trial)
     return checksum;
 }
 
+/* Where the data repeats, the reference reads only its first period, which stays in the caches. */
 static ct_host_input operand_of(const ct_trial *trial, ct_role role)
 {
-    if (has_mirror(trial, role))
-        return (ct_host_input){.data = on_host(trial, role)};
-    return (ct_host_input){trial->prober.patterns[role].mirror,
-                           ct_period(ct_operand_seed(trial->setup.seed, role))};
+    const ct_tensor *tensor = tensor_of(trial, role);
+    const int64_t period = ct_period(ct_operand_seed(trial->setup.seed, role));
+    if (!has_mirror(trial, role))
+        return (ct_host_input){trial->prober.patterns[role].mirror, period};
+    const bool repeats =
+        !trial->is_lent && !ct_data_is_uneven(trial->data) && !ct_roles[role].is_vector &&
+        ct_walk_start(tensor).length == ct_tensor_span(tensor) && ct_tensor_span(tensor) > period;
+    return repeats ? (ct_host_input){trial->tensors[role].mirror, period}
+                   : (ct_host_input){.data = on_host(trial, role)};
 }
 
 static convtune_status consult_reference(ct_trial *trial, ct_error *error)
