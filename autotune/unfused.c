@@ -45,7 +45,7 @@ static bool wants_unfused(const ct_candidates *set, const ct_candidate *candidat
         return true;
     if (could_run(candidate))
         return !ct_is_known_good(candidate) && has_best_estimate(set, candidate);
-    return candidate->fate != CONVTUNE_EXCLUDED;
+    return candidate->fate == CONVTUNE_NOT_APPLICABLE && !candidate->is_too_large;
 }
 
 convtune_status ct_offer_unfused(ct_candidates *set, ct_error *error)

@@ -101,7 +101,7 @@ static convtune_status run_planted(const ct_kernel *kernel, const ct_call *call,
     planted *self = behaviour_of(kernel->algorithm);
     self->runs++;
     self->given |= ct_problem_features(kernel->problem) | ct_call_features(call);
-    if (ct_fusion_features(&kernel->problem->fusion))
+    if (ct_fusion_features(&kernel->problem->fusion) && kernel->variant_index == 0)
         clock_seconds += 1e-6 * self->fusing_microseconds * (double)images(kernel);
     /* A little for each call, so that slices are slower than the whole. */
     clock_seconds += 1e-6 * (self->microseconds * (double)images(kernel) + 0.1);

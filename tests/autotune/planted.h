@@ -25,7 +25,8 @@ typedef struct planted {
     unsigned lacks, kernel_lacks; /* features that it does not declare, and that prepare() drops */
     unsigned fuses;               /* the parts of a fusion that it declares */
     bool applies_unfused, prepares_unfused; /* that function declines any fusion */
-    double fusing_microseconds; /* that a fusion adds for each image, which the estimate misses */
+    double fusing_microseconds; /* more for each image if its first variant fuses, but not by
+                                   estimate */
     int version;
     int64_t library_version; /* not 0: it lists its one variant, as a vendor's library does */
     flaw flaw;

@@ -177,7 +177,7 @@ static void only_the_best_variants_are_offered_both_ways(void **state)
 {
     (void)state;
     static const char *const variants[] = {"a", "b", "c", "d", NULL};
-    planted many = {"cpu.many", 10, .fuses = CT_WITH_FUSION};
+    planted many = {"cpu.many", 10, .fuses = CT_WITH_FUSION, .fusing_microseconds = 30};
     convtune_context *context = planted_context(&many, 1, fresh);
     ((ct_algorithm *)context->tuner.algorithms[0])->variants = variants;
     layer conv = layer_outline(context, LAYER FORWARD);
@@ -186,6 +186,26 @@ static void only_the_best_variants_are_offered_both_ways(void **state)
     assert_int_equal(many.preparations, 4 + 1);
     layer_plan(&conv, WITH(.mode = CONVTUNE_MODE_ESTIMATE, .only = "cpu.many*@unfused"));
     assert_int_equal(layer_count_usable(&conv, "*@unfused"), 4);
+    /* The best by estimate is not the fastest. */
+    for (int is_cached = 0; is_cached < 2; is_cached++) {
+        assert_int_equal(layer_plan(&conv, DEFAULTS)->source,
+                         is_cached ? CONVTUNE_CACHED : CONVTUNE_MEASURED);
+        assert_int_equal(layer_count_usable(&conv, "*@unfused"), 2);
+        assert_true(layer_candidate(&conv, "cpu.many.b@unfused")->seconds > 0);
+    }
+    layer_destroy(&conv);
+    convtune_context_destroy(context);
+}
+
+static void a_variant_that_was_wrong_is_not_offered_unfused(void **state)
+{
+    (void)state;
+    planted wrong = {"cpu.wrong", 1, .fuses = CT_WITH_FUSION, .flaw = DROPS_A_TERM};
+    convtune_context *context = planted_context(&wrong, 1, fresh);
+    layer conv = layer_outline(context, LAYER FORWARD);
+    layer_plan(&conv, WITH(.only = "!*@unfused"));
+    assert_string_equal(layer_plan(&conv, WITH(.mode = CONVTUNE_MODE_CACHED))->algorithm,
+                        "cpu.safe");
     layer_destroy(&conv);
     convtune_context_destroy(context);
 }
@@ -195,7 +215,8 @@ static void a_small_budget_still_gets_a_tuned_kernel(void **state)
     (void)state;
     enum { BUDGET = 40 << 10 }; /* under one image */
     static const char *const fusions[] = {
-        FORWARD " pass=fwd", "a_norm=sample residual=1 stats=sample pass=fwd",
+        "a_norm=channel a_act=relu stats=channel pass=fwd",
+        "a_norm=sample residual=1 stats=sample pass=fwd",
         "a_norm=channel a_addend=1 gate_norm=channel gate_act=relu pass=dgrad",
         "a_norm=sample a_addend=1 gate_norm=sample gate_act=silu pass=dgrad",
         "a_norm=sample a_act=relu b_norm=channel b_addend=1 bias_grad=1 pass=wgrad"};
@@ -230,7 +251,7 @@ static void vectors_per_sample_shrink_with_a_smaller_batch(void **state)
 static void threads_and_packing_change_no_bits(void **state)
 {
     (void)state;
-    static const char *const fusions[] = {FORWARD " pass=fwd",
+    static const char *const fusions[] = {"a_norm=channel a_act=relu stats=channel pass=fwd",
                                           "a_act=relu gate_norm=sample residual=1 pass=dgrad"};
     convtune_context *context = test_context((convtune_context_options){.threads = 1});
     for (int i = 0; i < CT_COUNT(fusions); i++) {
@@ -294,6 +315,7 @@ int main(void)
         cmocka_unit_test(passes_that_measure_faster_win_and_are_cached_and_borrowed),
         cmocka_unit_test(a_kernel_that_declines_a_fusion_runs_without_it),
         cmocka_unit_test(only_the_best_variants_are_offered_both_ways),
+        cmocka_unit_test(a_variant_that_was_wrong_is_not_offered_unfused),
         cmocka_unit_test(a_small_budget_still_gets_a_tuned_kernel),
         cmocka_unit_test(vectors_per_sample_shrink_with_a_smaller_batch),
         cmocka_unit_test(threads_and_packing_change_no_bits),
