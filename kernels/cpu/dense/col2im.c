@@ -149,7 +149,7 @@ static void multiply_strip(const box_job *job, const ct_block *strip, int64_t fi
     const int64_t word = ct_word_bytes(&strips->view);
     const int64_t *a = strips->source.stride, pitch = state->patch_pitch * word;
     const int64_t width = strip->count[CT_VIEW_WIDTH];
-    ct_source source = ct_place_source(strips, job->run->call, strip, job->staged);
+    ct_source source = ct_place_source(strips, job->run->call, NULL, strip, job->staged);
     for (int axis = CT_VIEW_PIXEL; axis < CT_VIEW_TAP; axis++)
         source.offset += strip->first[axis] * a[axis];
     const ct_dense_product product = {

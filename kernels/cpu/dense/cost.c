@@ -3,6 +3,7 @@
 #include "kernels/cpu/dense/cost.h"
 #include "kernels/cpu/dense/levelling.h"
 #include "kernels/cpu/dense/streams.h"
+#include "kernels/cpu/staging/fusion.h"
 
 #include <math.h>
 
@@ -76,6 +77,12 @@ static void count_tiles(const ct_tiling *tiling, double *steps)
     steps[CT_CPU_STORE] += tiles * rows * vectors;
 }
 
+/* Of the operand and of the tensors that a fusion reads beside it. */
+static double element_bytes(const ct_view_operand *operand)
+{
+    return (double)(ct_dtype_bytes(operand->dtype) * (1 + operand->companions));
+}
+
 static ct_cpu_loop main_loop(const ct_tiling *tiling, const ct_dense_schedule *schedule,
                              int threads)
 {
@@ -109,12 +116,16 @@ static ct_cpu_loop main_loop(const ct_tiling *tiling, const ct_dense_schedule *s
         count_moves(tiling, vectors, CT_VIEW_COLUMN, input * readings, loop.steps);
     if (tiling->buffers_sums)
         count_moves(tiling, output, CT_VIEW_COLUMN, sums, loop.steps);
+    /* A prologue takes the place of a plain copy. */
+    loop.steps[CT_CPU_COPY] += source_reads * fmax(view->source.fusion_copies - 1, 0) +
+                               input * readings * fmax(vectors->fusion_copies - 1, 0) +
+                               sums * output->fusion_copies;
     ct_work_scale(&loop.computing, groups);
     const double word_share = view->paired_axis >= 0 ? 2 : 1;
-    const double bytes = source_reads * (double)ct_dtype_bytes(view->source.dtype) * word_share +
-                         input * readings * (double)ct_dtype_bytes(vectors->dtype) * word_share +
-                         sums * (double)ct_dtype_bytes(output->dtype) +
-                         partial_sums * (double)ct_word_bytes(view);
+    const double bytes =
+        (source_reads * element_bytes(&view->source) + input * readings * element_bytes(vectors)) *
+            word_share +
+        sums * element_bytes(output) + partial_sums * (double)ct_word_bytes(view);
     loop.bytes = groups * bytes * lanes;
     return loop;
 }
@@ -146,7 +157,8 @@ static void estimate(const ct_kernel *kernel, option *tried)
     const ct_tiling *tiling = &tried->tiling;
     ct_dense_schedule *schedule = &tried->schedule;
     ct_cpu_loop loop = main_loop(tiling, schedule, kernel->threads);
-    const double once = fmin(loop.bytes, ct_problem_bytes(kernel->problem));
+    const double once =
+        fmin(loop.bytes, ct_problem_bytes(kernel->problem) + ct_fusion_bytes(kernel->problem));
     loop.copy_bytes = reread * (loop.bytes - once);
     loop.bytes = once;
     if (kernel->threads > CT_FEW_THREADS)

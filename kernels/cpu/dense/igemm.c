@@ -2,6 +2,7 @@
 #include "kernels/cpu/dense/igemm.h"
 
 #include "kernels/cpu/cost.h"
+#include "kernels/cpu/dense/fusing.h"
 #include "kernels/cpu/dense/streams.h"
 #include "kernels/cpu/dense/variants.h"
 
@@ -17,6 +18,8 @@ typedef struct block_limits {
 static block_limits limits_of(const ct_igemm_state *state, const ct_cpu_device *cpu)
 {
     const ct_tiling *tiling = &state->tiling;
+    const bool converts =
+        ct_view_is_pointwise(&tiling->view) && !ct_source_suits_rows(&tiling->view);
     const int64_t l2 = cpu->l2_bytes, box_bytes = l2 / 4, word = ct_word_bytes(&tiling->view);
     if (state->use == CT_FILTER_STACK) {
         const int64_t filter =
@@ -34,7 +37,7 @@ static block_limits limits_of(const ct_igemm_state *state, const ct_cpu_device *
     const bool reads_rows =
         ct_volume(view->size, CT_VIEW_PIXEL) <= 256 &&
         view->filter.stride[CT_VIEW_COLUMN] == ct_dtype_bytes(view->filter.dtype);
-    const bool is_wide = reads_rows || (tiling->stages_source && ct_view_is_pointwise(view));
+    const bool is_wide = reads_rows || converts;
     /* Buffered sums grow with the width too. */
     const bool is_widest = is_wide && !reads_rows && !tiling->buffers_sums;
     const int64_t filter_bytes = is_wide && !is_widest ? l2 * 3 / 8 : l2 / 2;
@@ -53,8 +56,11 @@ static int64_t box_bytes(const ct_tiling *tiling)
     int64_t source = tiling->block[CT_VIEW_CHANNEL];
     for (int d = 0; d < CT_DIMS; d++)
         source = ct_saturating_mul(source, ct_source_extent(tiling, d));
-    return ct_word_bytes(&tiling->view) *
-           (source + ct_volume(tiling->block, CT_VIEW_PIXEL) * tiling->block[CT_VIEW_COLUMN]);
+    const ct_view *view = &tiling->view;
+    const int64_t sums = ct_volume(tiling->block, CT_VIEW_PIXEL) * tiling->block[CT_VIEW_COLUMN];
+    return ct_word_bytes(view) *
+           (source * (1 + ct_is_fused(&view->source) + view->source.companions) +
+            sums * (1 + view->result.companions));
 }
 
 /* Takes the most pixels that fit. False if those are too few to be worth a box. */
@@ -128,6 +134,12 @@ static void schedule_items(ct_igemm_state *state, ct_kernel *kernel, block_limit
                                           .shares_vectors = state->use == CT_FILTER_SHARED,
                                           .keeps_vectors = keeps};
     ct_work work = ct_schedule_tiling(tiling, kernel, &state->schedule);
+    /* Each item leaves a part to merge, so those of one box each are joined where they are many. */
+    const int64_t most_bands = ct_ceil_div(4 * enough_items, tiling->blocks[CT_VIEW_GROUP] *
+                                                                 tiling->blocks[CT_VIEW_COLUMN]);
+    if (ct_sum_kind_of(kernel->problem) && state->schedule.bands == 0 &&
+        kernel->threads <= CT_FEW_THREADS)
+        state->schedule.bands = ct_max(most_bands, count_bands(tiling, limits));
     /* Bypassing spares reading the output from memory, but not if it would have come from L3. */
     if (state->bypasses)
         ct_work_scale(&work,
@@ -138,6 +150,22 @@ static void schedule_items(ct_igemm_state *state, ct_kernel *kernel, block_limit
         ct_work_scale(&work, CT_STACK_SLOWNESS);
     ct_charge(kernel, &work);
     ct_cpu_charge_group_runs(kernel, state->schedule.workers);
+}
+
+static ct_partial_sums plan_parts(const ct_igemm_state *state, const ct_problem *problem,
+                                  int64_t band_boxes)
+{
+    const ct_tiling *tiling = &state->tiling;
+    const ct_view *view = &tiling->view;
+    ct_block band = {{0}, {0}}; /* around the largest */
+    memcpy(band.count, tiling->block, sizeof band.count);
+    for (int64_t axis = CT_VIEW_WIDTH, inner = 1; axis >= CT_VIEW_PIXEL;
+         inner *= tiling->blocks[axis--])
+        band.count[axis] = ct_min(view->size[axis],
+                                  (ct_ceil_div(band_boxes - 1, inner) + 1) * tiling->block[axis]);
+    const int64_t last = ct_last_place(&view->result, &band), channels = ct_place_channels(problem);
+    return ct_plan_sums(problem, ct_schedule_items(tiling, &state->schedule), last / channels + 1,
+                        last % channels + 1);
 }
 
 static void size_memory(ct_igemm_state *state, ct_kernel *kernel)
@@ -160,7 +188,11 @@ static void size_memory(ct_igemm_state *state, ct_kernel *kernel)
     if (own_bytes > CT_STACK_SCRATCH_BYTES ||
         (state->use == CT_FILTER_PRIVATE && state->schedule.keeps_vectors))
         state->worker_bytes = CT_CACHE_LINE + own_bytes;
-    kernel->workspace_bytes = state->shared_bytes + state->schedule.workers * state->worker_bytes;
+    if (ct_sum_kind_of(kernel->problem))
+        state->partial = plan_parts(state, kernel->problem, boxes);
+    ct_charge_merging(kernel, &state->partial);
+    kernel->workspace_bytes =
+        state->shared_bytes + state->schedule.workers * state->worker_bytes + state->partial.bytes;
 }
 
 /* A few planes of colours give runs of terms too short for a tile. Channels-last, a row of the
@@ -188,7 +220,8 @@ static void choose_places(ct_igemm_state *state)
     ct_tiling *tiling = &state->tiling;
     const ct_view *view = &tiling->view;
     const bool is_pointwise = ct_view_is_pointwise(view);
-    tiling->stages_source = !ct_source_suits_rows(view) || gains_by_interleaving(tiling);
+    tiling->stages_source =
+        !ct_source_suits_rows(view) || gains_by_interleaving(tiling) || ct_is_fused(&view->source);
     /* Staged as it lies, it needs no transposing, but gives each step a new cache line. */
     if (is_pointwise && ct_tile_hides_l2(tiling) &&
         view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype))
@@ -199,7 +232,7 @@ static void choose_places(ct_igemm_state *state)
         ct_tiling_stream(tiling, state->bypasses);
     /* The first box can pack for the others only if it meets all of the filter. */
     tiling->tiles_pack = state->use != CT_FILTER_SHARED && is_pointwise && !tiling->streams &&
-                         ct_operand_is_vectors(view, &view->filter);
+                         ct_operand_is_vectors(view, &view->filter) && !ct_is_fused(&view->filter);
 }
 
 /* An output that some cache may keep is better left there for whatever reads it next. */
@@ -234,8 +267,13 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     const ct_dense_variant variant = variants[kernel->variant_index];
     state->bypasses = variant.kind == BYPASS;
     state->use = state->bypasses ? CT_FILTER_PRIVATE : (ct_filter_use)variant.kind;
+    if (state->bypasses) /* it leaves nothing in the cache to finish */
+        kernel->features &= ~(unsigned)CT_FUSED_OUTPUT;
+    if (state->use == CT_FILTER_STACK && ct_sum_kind_of(kernel->problem)) /* parts need room */
+        kernel->features &= ~(unsigned)(CT_WITH_GATE | CT_WITH_STATISTICS);
     if (!ct_view_of(kernel->problem, &view, error) ||
-        !ct_variant_start(kernel, variant, view, tiling, error))
+        !ct_variant_start(kernel, variant, view, tiling, error) ||
+        !ct_keeps_fusion(kernel, &tiling->view, error))
         return CONVTUNE_UNSUPPORTED;
     choose_places(state);
     const block_limits limits = limits_of(state, cpu);
@@ -247,6 +285,10 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
                        "it is for short sums into a large output of whole cache lines");
     schedule_items(state, kernel, limits);
     size_memory(state, kernel);
+    if (ct_tiling_can_narrow(tiling)) {
+        state->narrowing = *tiling;
+        ct_tiling_narrow(&state->narrowing);
+    }
     kernel->waste = ct_tiling_waste(tiling);
     return CONVTUNE_OK;
 }
@@ -263,7 +305,7 @@ const ct_algorithm ct_cpu_igemm = {
     .name = "cpu.igemm",
     .version = 6,
     .device_kind = "cpu",
-    .features = CT_BASIC_EPILOGUE,
+    .features = CT_BASIC_EPILOGUE | CT_WITH_A_PROLOGUE | CT_FUSED_OUTPUT,
     .traits = CT_DETERMINISTIC,
     .state_bytes = sizeof(ct_igemm_state),
     .applies = applies,

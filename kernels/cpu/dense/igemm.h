@@ -10,6 +10,7 @@
 #pragma once
 
 #include "kernels/cpu/dense/cost.h"
+#include "kernels/cpu/staging/partial_sums.h"
 
 typedef enum ct_filter_use {
     CT_FILTER_PRIVATE, /* each item packs the blocks that it needs */
@@ -19,15 +20,17 @@ typedef enum ct_filter_use {
 
 typedef struct ct_igemm_state {
     ct_tiling tiling;
+    ct_tiling narrowing; /* for the calls whose tiles write bf16 themselves, if any can */
     ct_dense_schedule schedule;
     ct_filter_use use;
-    bool bypasses;        /* where a call allows, the output goes straight to memory */
-    int64_t round_chunks; /* one, or all */
-    int64_t panels;       /* of all columns */
-    int64_t sums_step;    /* bytes between the buffered sums of a band's boxes */
-    int64_t sums_bytes;   /* of them all */
-    int64_t shared_bytes; /* at the workspace's start */
-    int64_t worker_bytes; /* of the workspace; 0 if the stack will do */
+    bool bypasses;           /* where a call allows, the output goes straight to memory */
+    int64_t round_chunks;    /* one, or all */
+    int64_t panels;          /* of all columns */
+    int64_t sums_step;       /* bytes between the buffered sums of a band's boxes */
+    int64_t sums_bytes;      /* of them all */
+    int64_t shared_bytes;    /* at the workspace's start */
+    int64_t worker_bytes;    /* of the workspace; 0 if the stack will do */
+    ct_partial_sums partial; /* a part for each item, at the workspace's end */
 } ct_igemm_state;
 
 convtune_status ct_igemm_pack(const ct_kernel *kernel, const ct_call *call, void *packed_b,

@@ -8,19 +8,22 @@ enum { NO_STRIP = -1 };
 
 typedef struct igemm_run {
     const ct_igemm_state *state;
+    const ct_tiling *tiling; /* one of the state's two */
     const ct_call *call;
     char *shared;
     ct_epilogue epilogue;
     double alpha, beta; /* what the tiles apply in the epilogue's place */
     bool tiles_finish;  /* they apply the rest of it too */
     bool bypasses;
-    int64_t first_chunk; /* of this round */
+    int64_t first_chunk;           /* of this round */
+    const ct_dense_fusion *fusion; /* NULL without one */
+    void *parts;
 } igemm_run;
 
 /* The shared filter is in the order group, chunk, panel. */
 static char *shared_panels(const igemm_run *run, const ct_block *block, int64_t chunk)
 {
-    const ct_tiling *tiling = &run->state->tiling;
+    const ct_tiling *tiling = run->tiling;
     const int64_t row = block->first[CT_VIEW_GROUP] * ct_tiling_chunks(tiling) + chunk;
     const int64_t panel = row * run->state->panels + block->first[CT_VIEW_COLUMN] / tiling->width;
     return run->shared + panel * tiling->vectors.panel;
@@ -39,7 +42,7 @@ static void pack_item(void *arg, int64_t item, int worker)
 {
     (void)worker;
     const igemm_run *run = arg;
-    const ct_tiling *tiling = &run->state->tiling;
+    const ct_tiling *tiling = run->tiling;
     const int64_t chunks = ct_tiling_chunks(tiling), all = tiling->view.size[CT_VIEW_COLUMN];
     const int64_t columns = packed_columns(run->state), pieces = ct_ceil_div(all, columns);
     ct_block block;
@@ -48,13 +51,13 @@ static void pack_item(void *arg, int64_t item, int worker)
     block.first[CT_VIEW_GROUP] = item / chunks / pieces;
     block.first[CT_VIEW_COLUMN] = item / chunks % pieces * columns;
     block.count[CT_VIEW_COLUMN] = ct_min(columns, all - block.first[CT_VIEW_COLUMN]);
-    ct_pack_vectors(tiling, run->call, &block, shared_panels(run, &block, item % chunks));
+    ct_pack_vectors(tiling, run->call, NULL, &block, shared_panels(run, &block, item % chunks));
 }
 
 static void fetch_shared(const igemm_run *run, const ct_block *block, int64_t chunk,
                          ct_prefetcher *prefetcher)
 {
-    const ct_tiling *tiling = &run->state->tiling;
+    const ct_tiling *tiling = run->tiling;
     const int64_t panels = ct_ceil_div(block->count[CT_VIEW_COLUMN], tiling->width);
     const ct_copy words = {shared_panels(run, block, chunk), CONVTUNE_F32,
                            .lanes = {panels * tiling->vectors.panel / 4, .tensor = 1}};
@@ -81,7 +84,7 @@ static void select_block(const ct_tiling *tiling, step *at)
 static void start_item(const igemm_run *run, int64_t item, step *at)
 {
     const ct_igemm_state *state = run->state;
-    const ct_tiling *tiling = &state->tiling;
+    const ct_tiling *tiling = run->tiling;
     const int64_t bands = ct_schedule_bands(tiling, &state->schedule);
     const int64_t boxes = ct_volume(tiling->blocks, CT_VIEW_PIXEL);
     const int64_t column_blocks = tiling->blocks[CT_VIEW_COLUMN];
@@ -114,27 +117,30 @@ static bool advance(const igemm_run *run, step *at)
 static void fetch_step(const igemm_run *run, const step *at, bool needs_filter,
                        ct_prefetcher *prefetcher)
 {
-    const ct_tiling *tiling = &run->state->tiling;
+    const ct_tiling *tiling = run->tiling;
     const ct_view *view = &tiling->view;
     if (needs_filter && run->state->use == CT_FILTER_SHARED)
         fetch_shared(run, &at->block, at->chunk, prefetcher);
     else if (needs_filter)
-        ct_prefetch_block(prefetcher, ct_input(run->call, &view->filter), &view->filter,
-                          &at->block);
+        ct_prefetch_input(prefetcher, run->call, run->fusion, &view->filter, &at->block);
     const ct_block footprint = ct_footprint(view, &at->block, true);
     if (!ct_streams_fetch_source(tiling))
-        ct_prefetch_block(prefetcher, ct_input(run->call, &view->source), &view->source,
-                          &footprint);
-    if (tiling->buffers_sums ? at->chunk + 1 == ct_tiling_chunks(tiling)
-                             : !ct_streams_fetch_sums(tiling) && !run->bypasses)
+        ct_prefetch_input(prefetcher, run->call, run->fusion, &view->source, &footprint);
+    const bool is_last = at->chunk + 1 == ct_tiling_chunks(tiling);
+    if (tiling->buffers_sums ? is_last : !ct_streams_fetch_sums(tiling) && !run->bypasses)
         ct_prefetch_block(prefetcher, run->call->out, &view->result, &at->block);
+    if (is_last && run->fusion && run->fusion->output.residual)
+        ct_prefetch_block(prefetcher, run->call->residual, &view->result, &at->block);
+    if (is_last && run->fusion && run->fusion->output.gate_input)
+        ct_prefetch_block(prefetcher, run->call->gate_input, &view->result, &at->block);
 }
 
 /* Sets the product's b, and returns its layout. */
-static const ct_layout *place_filter(const igemm_run *run, const step *at, bool is_packed,
-                                     char *panels, ct_dense_product *product)
+static const ct_layout *place_filter(const igemm_run *run, const ct_dense_fusion *fusion,
+                                     const step *at, bool is_packed, char *panels,
+                                     ct_dense_product *product)
 {
-    const ct_tiling *tiling = &run->state->tiling;
+    const ct_tiling *tiling = run->tiling;
     const ct_view_operand *filter = &tiling->view.filter;
     product->copy = NULL;
     if (tiling->tiles_pack && !is_packed) {
@@ -145,20 +151,55 @@ static const ct_layout *place_filter(const igemm_run *run, const step *at, bool 
     if (run->state->use == CT_FILTER_SHARED)
         panels = shared_panels(run, &at->block, at->chunk);
     else if (!is_packed)
-        ct_pack_vectors(tiling, run->call, &at->block, panels);
+        ct_pack_vectors(tiling, run->call, fusion, &at->block, panels);
     product->b = panels;
     return &tiling->vectors;
+}
+
+/* In the round that finishes the item's sums. */
+static ct_part *open_part(const igemm_run *run, const step *first)
+{
+    const ct_igemm_state *state = run->state;
+    const ct_tiling *tiling = run->tiling;
+    if (!state->partial.kind || run->first_chunk + state->round_chunks < ct_tiling_chunks(tiling))
+        return NULL;
+    step last = *first;
+    last.box = first->boxes - 1;
+    select_block(tiling, &last);
+    return ct_open_part(&state->partial, run->parts, first->item,
+                        ct_first_place(&tiling->view.result, &first->block),
+                        ct_last_place(&tiling->view.result, &last.block));
+}
+
+/* `scratch` is the item's, and `is_packed` tells whether it holds this step's panels. */
+static void multiply_step(const igemm_run *run, const ct_dense_fusion *fusion, const step *at,
+                          bool is_packed, char *scratch, ct_dense_product *product)
+{
+    const ct_igemm_state *state = run->state;
+    const ct_tiling *tiling = run->tiling;
+    const ct_block *block = &at->block;
+    char *staged = scratch + state->sums_bytes, *panels = staged + tiling->source.bytes;
+    product->columns = block->count[CT_VIEW_COLUMN];
+    const ct_layout *vectors = place_filter(run, fusion, at, is_packed, panels, product);
+    product->b_panel = vectors->panel;
+    product->ends_in_twin = ct_ends_in_twin(tiling, block);
+    product->bias = ct_block_offset(block, &tiling->view.bias);
+    product->beta = at->chunk == 0 ? run->beta : 1;
+    product->c = tiling->buffers_sums
+                     ? scratch + at->box * state->sums_step
+                     : (char *)run->call->out + ct_block_offset(block, &tiling->view.result);
+    const ct_source source = ct_place_source(tiling, run->call, fusion, block, staged);
+    ct_multiply_classes(product, block, source, vectors);
+    ct_return_to_lines(product->prefetcher);
 }
 
 /* The scratch memory already holds the panels of `kept_strip`. Returns the item's own strip. */
 static int64_t run_item_in(const igemm_run *run, int64_t item, char *scratch, int64_t kept_strip)
 {
-    const ct_igemm_state *state = run->state;
-    const ct_tiling *tiling = &state->tiling;
-    char *staged = scratch + state->sums_bytes, *panels = staged + tiling->source.bytes;
+    const ct_tiling *tiling = run->tiling;
     const bool has_epilogue = !ct_is_plain(&run->epilogue);
     const bool stores = tiling->buffers_sums || (has_epilogue && !run->tiles_finish);
-    ct_runs queue[3];
+    ct_runs queue[6];
     ct_prefetcher prefetcher;
     ct_dense_product product = {
         .tiling = tiling,
@@ -169,29 +210,25 @@ static int64_t run_item_in(const igemm_run *run, int64_t item, char *scratch, in
     };
     step next;
     start_item(run, item, &next);
+    ct_dense_fusion own, *fusion = run->fusion ? &own : NULL;
+    if (fusion)
+        own = *run->fusion, own.part = open_part(run, &next);
     const int64_t strip = next.strip;
     for (bool has_next = true; has_next && next.item == item;) {
         const step at = next;
-        const ct_block *block = &at.block;
         has_next = advance(run, &next);
-        product.columns = block->count[CT_VIEW_COLUMN];
-        const ct_layout *vectors =
-            place_filter(run, &at, at.box > 0 || at.strip == kept_strip, panels, &product);
-        product.b_panel = vectors->panel;
-        product.ends_in_twin = ct_ends_in_twin(tiling, block);
-        product.bias = ct_block_offset(block, &tiling->view.bias);
-        product.beta = at.chunk == 0 ? run->beta : 1;
-        product.c = tiling->buffers_sums
-                        ? scratch + at.box * state->sums_step
-                        : (char *)run->call->out + ct_block_offset(block, &tiling->view.result);
-        const ct_source source = ct_place_source(tiling, run->call, block, staged);
         prefetcher = ct_prefetcher_in(queue, CT_COUNT(queue));
         if (has_next)
             fetch_step(run, &next, next.strip != at.strip || next.chunk != at.chunk, &prefetcher);
-        ct_prefetch_during(&prefetcher, tiling, block);
-        ct_multiply_classes(&product, block, source, vectors);
-        if (stores && at.chunk + 1 == ct_tiling_chunks(tiling))
-            ct_store_sums(tiling, run->call, &run->epilogue, block, product.c);
+        product.fetched_lines = ct_share_fetching(&prefetcher, tiling, &at.block, fusion);
+        multiply_step(run, fusion, &at, at.box > 0 || at.strip == kept_strip, scratch, &product);
+        const bool is_last = at.chunk + 1 == ct_tiling_chunks(tiling);
+        if (is_last && ct_is_fused(&tiling->view.result))
+            ct_finish_sums(tiling, run->call, fusion, &at.block, product.c);
+        else if (is_last && stores)
+            ct_store_sums(tiling, run->call, &run->epilogue, &at.block, product.c);
+        if (product.fetched_lines > 0)
+            ct_fetch_burst(&prefetcher, prefetcher.lines);
     }
     return strip;
 }
@@ -226,7 +263,7 @@ convtune_status ct_igemm_pack(const ct_kernel *kernel, const ct_call *call, void
     const ct_tiling *tiling = &state->tiling;
     const int64_t items = tiling->blocks[CT_VIEW_GROUP] * ct_tiling_chunks(tiling) *
                           ct_ceil_div(tiling->view.size[CT_VIEW_COLUMN], packed_columns(state));
-    igemm_run run = {.state = state, .call = call, .shared = packed_b};
+    igemm_run run = {.state = state, .tiling = tiling, .call = call, .shared = packed_b};
     return ct_parallel_for_workers(kernel, call, state->schedule.workers, items, pack_item, &run,
                                    error);
 }
@@ -245,19 +282,30 @@ convtune_status ct_igemm_run(const ct_kernel *kernel, const ct_call *call, ct_er
 {
     const ct_igemm_state *state = kernel->state;
     const ct_epilogue epilogue = ct_epilogue_of(kernel->problem, call);
-    ct_igemm_state narrowing;
-    const bool tiles_finish = ct_only_with(epilogue.features, CT_WITH_ALPHA) ||
-                              ct_streams_can_finish(&state->tiling, &epilogue);
-    if (tiles_finish && ct_tiling_can_narrow(&state->tiling)) {
-        narrowing = *state;
-        ct_tiling_narrow(&narrowing.tiling);
-        state = &narrowing;
-    }
-    igemm_run run = {state,    call,       call->workspace,
-                     epilogue, .alpha = 1, .tiles_finish = tiles_finish};
+    /* A residual and a gate come before any rounding or activation. */
+    const bool tiles_finish = state->tiling.view.result.companions == 0 &&
+                              (ct_only_with(epilogue.features, CT_WITH_ALPHA) ||
+                               ct_streams_can_finish(&state->tiling, &epilogue));
+    const bool narrows = tiles_finish && state->narrowing.narrows;
+    igemm_run run = {state,
+                     narrows ? &state->narrowing : &state->tiling,
+                     call,
+                     call->workspace,
+                     epilogue,
+                     .alpha = 1,
+                     .tiles_finish = tiles_finish};
     run.bypasses = state->bypasses && tiles_finish && (uintptr_t)call->out % CT_CACHE_LINE == 0;
-    if (!state->tiling.buffers_sums)
+    if (!run.tiling->buffers_sums)
         ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
+    ct_dense_fusion fusion;
+    if (ct_fusion_features(&kernel->problem->fusion)) {
+        fusion = ct_dense_fusion_of(kernel, call);
+        const bool is_done = tiles_finish && !run.tiling->buffers_sums;
+        fusion.output.epilogue = is_done ? (ct_epilogue){.alpha = 1} : run.epilogue;
+        run.fusion = &fusion;
+    }
+    if (state->partial.kind)
+        run.parts = (char *)call->workspace + (kernel->workspace_bytes - state->partial.bytes);
     if (call->packed_b && kernel->packed_b_bytes > 0)
         run.shared = (char *)call->packed_b;
     else if (state->use == CT_FILTER_SHARED)
@@ -265,5 +313,5 @@ convtune_status ct_igemm_run(const ct_kernel *kernel, const ct_call *call, ct_er
     for (; run.first_chunk < ct_tiling_chunks(&state->tiling);
          run.first_chunk += state->round_chunks)
         CT_TRY(run_round(kernel, &run, error));
-    return CONVTUNE_OK;
+    return ct_merge_sums(&state->partial, run.parts, kernel, call, error);
 }

@@ -158,6 +158,32 @@ typedef struct batch_fetching {
     uintptr_t c_bytes; /* of an element; 0 leaves it to the prefetcher */
 } batch_fetching;
 
+/* The processor drops fetches that come in long bursts. So the turns take all that they can of a
+ * call's share, unless they are busy with `a`, and each tile starts with its part of the rest. */
+static void share_queue(const product_run *run, ct_stream *stream, int rows, int vectors,
+                        bool twins, bool has_turns)
+{
+    ct_prefetcher *prefetcher = stream->prefetcher;
+    const int64_t tiles = ct_ceil_div(stream->rows, rows), steps = run->steps >> twins;
+    const int64_t turns = tiles * (steps / CT_STREAM_TURN);
+    int64_t lines =
+        (int64_t)(run->product->fetched_lines * (float)(stream->rows * vectors * steps));
+    if (has_turns && turns > 0 && prefetcher->first < prefetcher->end) {
+        const int64_t turn_bytes =
+            rows * CT_STREAM_TURN * ct_word_bytes(&run->product->tiling->view) << twins;
+        const int64_t left = (int64_t)(prefetcher->stop - prefetcher->next) / CT_CACHE_LINE;
+        const int64_t taken =
+            ct_min(ct_min(lines, left), turns * ct_ceil_div(turn_bytes, CT_CACHE_LINE));
+        stream->tile.prefetch = prefetcher->next;
+        stream->tile.prefetch_step = (uintptr_t)ct_ceil_div(taken * CT_CACHE_LINE, turns);
+        prefetcher->next += (uintptr_t)(taken * CT_CACHE_LINE);
+        if (taken == left)
+            ct_next_run(prefetcher);
+        lines -= taken;
+    }
+    stream->tile_lines = ct_ceil_div(lines, tiles);
+}
+
 static void stream_panel(product_run *run, ct_stream *stream, batch_fetching *fetching, bool twins)
 {
     const ct_tiling *tiling = run->product->tiling;
@@ -170,10 +196,12 @@ static void stream_panel(product_run *run, ct_stream *stream, batch_fetching *fe
         tile->prefetch = fetching->a;
         tile->prefetch_step = (uintptr_t)(rows << twins) * fetching->a_pace;
         fetching->a += (uintptr_t)(stream->rows * run->steps) * fetching->a_pace / CT_STREAM_TURN;
-    } else {
+    } else if (!stream->prefetcher) {
         ct_prefetch_in_tile(run->product->prefetcher, tile,
                             (int)stream->rows / rows * (run->steps >> twins) / CT_STREAM_TURN);
     }
+    if (stream->prefetcher)
+        share_queue(run, stream, rows, size + 1, twins, fetching->a == 0);
     const bool is_whole =
         tile->columns == (size + 1) << lane_bits && stream->rows % CT_STREAM_UNIT == 0;
     if (stream->a_pitch != 0 && is_whole && !twins && tiles->even[size])
@@ -222,6 +250,7 @@ static void stream_rows(product_run *run)
     const int64_t batch =
         panels == 1 ? BATCH_ROWS : CT_STREAM_UNIT * (run->steps * word <= 256 ? 2 : 1);
     const int64_t rows_ahead = panels > 1 ? batch : 0;
+    const bool has_own_queue = product->fetched_lines > 0;
     const bool fetches_a = ct_streams_fetch_source(tiling);
     const bool fetches_c = ct_streams_fetch_sums(tiling) && !product->bypasses;
     batch_fetching fetching = {.a_pace = (uintptr_t)ct_ceil_div(CT_STREAM_TURN * word, panels),
@@ -234,6 +263,7 @@ static void stream_rows(product_run *run)
     ct_stream stream = {
         .tile = run->tile,
         .segments_end = run->segments + run->tile.segment_count,
+        .prefetcher = has_own_queue ? product->prefetcher : NULL,
         .epilogue = product->epilogue,
         .scales = product->alpha != 1 || product->beta != 0,
         .bypasses = product->bypasses,

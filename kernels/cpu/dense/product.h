@@ -26,6 +26,8 @@ typedef struct ct_dense_product {
     int64_t bias;
     bool bypasses;
     ct_prefetcher *prefetcher; /* moved on after each tile */
+    /* If not 0, streaming tiles have it fetch so many lines for each multiply-add of a vector. */
+    float fetched_lines;
 } ct_dense_product;
 
 void ct_multiply(const ct_dense_product *product);

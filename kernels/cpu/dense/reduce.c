@@ -2,6 +2,7 @@
 #include "kernels/cpu/dense/reduce.h"
 
 #include "kernels/cpu/cost.h"
+#include "kernels/cpu/dense/fusing.h"
 #include "kernels/cpu/dense/levelling.h"
 #include "kernels/cpu/dense/streams.h"
 #include "kernels/cpu/dense/variants.h"
@@ -52,10 +53,16 @@ static bool choose_places(ct_tiling *tiling, bool avoids_crowding)
     tiling->buffers_sums = true;
     /* With few channels a tile's rows come from several taps, which must share their pixels. */
     const bool shares_pixels = has_few_channels(view) && tiling->density < 1;
-    tiling->cuts_borders = shares_pixels && suits_cut_borders(view);
-    tiling->stages_source = tiling->pads_source = shares_pixels && !tiling->cuts_borders;
-    if ((has_few_channels(view) || ct_view_is_pointwise(view)) && ct_tiling_try_strided(tiling))
+    const bool fuses_source = ct_is_fused(&view->source),
+               fuses_vectors = ct_is_fused(&view->result);
+    tiling->cuts_borders = shares_pixels && suits_cut_borders(view) && !fuses_source;
+    tiling->pads_source = shares_pixels && !tiling->cuts_borders;
+    tiling->stages_source = tiling->pads_source || fuses_source;
+    if ((has_few_channels(view) || ct_view_is_pointwise(view)) && ct_tiling_try_strided(tiling)) {
+        tiling->tiles_pack = !fuses_vectors;
+        tiling->packs_vectors = fuses_vectors;
         return false;
+    }
     /* Staging pays sooner with taps, and with many panels to share it. */
     const bool hides_l2 = ct_tile_hides_l2(tiling);
     const bool has_many_panels = view->size[CT_VIEW_COLUMN] >= 6 * tiling->width;
@@ -65,11 +72,13 @@ static bool choose_places(ct_tiling *tiling, bool avoids_crowding)
                                      : has_many_panels && !hides_l2     ? 256
                                                                         : 128 * lanes;
     const bool source_crowds = crowds_cache(&view->source, far_source_bytes);
-    tiling->stages_source = tiling->pads_source || !ct_operand_is_words(view, &view->source) ||
-                            (avoids_crowding && source_crowds);
-    if (view->size[CT_VIEW_CHANNEL] >= lanes || view->source.stride[CT_VIEW_CHANNEL] > word)
+    tiling->stages_source |=
+        !ct_operand_is_words(view, &view->source) || (avoids_crowding && source_crowds);
+    /* A prologue is quickest where it need not transpose. */
+    if ((view->size[CT_VIEW_CHANNEL] >= lanes && !fuses_source) ||
+        view->source.stride[CT_VIEW_CHANNEL] > word)
         tiling->source_axis = CT_VIEW_WIDTH;
-    tiling->tiles_pack = ct_operand_is_vectors(view, &view->result);
+    tiling->tiles_pack = ct_operand_is_vectors(view, &view->result) && !fuses_vectors;
     tiling->keeps_panel = tiling->tiles_pack && rows <= 16 * CT_TILE_ROWS &&
                           view->size[CT_VIEW_COLUMN] > tiling->width && ct_view_is_pointwise(view);
     const bool vectors_crowd = crowds_cache(&view->result, tiling->keeps_panel ? 256 : far_bytes);
@@ -108,6 +117,21 @@ static int64_t most_pixels(const ct_tiling *tiling, const ct_cpu_device *cpu)
     /* Narrow pixels are soon multiplied, so it takes more to make up for starting a chunk. */
     const int64_t words = ct_volume(view->size, CT_VIEW_WEIGHT) + view->size[CT_VIEW_COLUMN];
     return ct_min(ct_max(ct_in_words(view, cpu->l2_bytes / 4) / words, usual), CT_MAX_CHAIN);
+}
+
+/* An input with a prologue is in L2 twice, beside its addend and the next chunk of both. */
+static int64_t most_fused_pixels(const ct_tiling *tiling, const ct_cpu_device *cpu)
+{
+    const ct_view *view = &tiling->view;
+    if (!ct_is_fused(&view->source) && !ct_is_fused(&view->result))
+        return INT64_MAX;
+    const int64_t least = 96;   /* that make up for a pass over the sums */
+    const int64_t widest = 256; /* about as many as a block of sums has along each side */
+    const int64_t words = ct_min(view->size[CT_VIEW_CHANNEL], widest) *
+                              (1 + ct_is_fused(&view->source) + view->source.companions) +
+                          ct_min(view->size[CT_VIEW_COLUMN], widest) *
+                              (1 + ct_is_fused(&view->result) + view->result.companions);
+    return ct_max(ct_in_words(view, cpu->l2_bytes / 4) / words, least);
 }
 
 static void cut_sums(ct_tiling *tiling, int64_t bytes)
@@ -278,6 +302,19 @@ static void size_memory(ct_reduce_state *state, ct_kernel *kernel)
     kernel->workspace_bytes = state->parts_bytes + state->schedule.workers * state->worker_bytes;
 }
 
+static void plan_bias_gradient(ct_reduce_state *state, ct_kernel *kernel)
+{
+    const ct_tiling *tiling = &state->tiling;
+    const int channel = tiling->view.source.is_b ? CT_VIEW_CHANNEL : CT_VIEW_COLUMN;
+    state->partial = ct_plan_sums(kernel->problem, ct_schedule_items(tiling, &state->schedule), 1,
+                                  tiling->block[channel]);
+    kernel->workspace_bytes += state->partial.bytes;
+    const double vectors =
+        (double)ct_tensor_elements(&kernel->problem->y) / tiling->microkernels->lanes;
+    ct_charge(kernel, &(ct_work){.count[CT_CPU_COPY] = vectors / state->schedule.workers});
+    ct_charge_merging(kernel, &state->partial);
+}
+
 #define VARIANTS(ROW)                                                                              \
     CT_EVERY_FORM(ROW, "fixed", SPLIT_FIXED)                                                       \
     CT_EVERY_FORM(ROW, "threads", SPLIT_THREADS)                                                   \
@@ -293,14 +330,18 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     const split_rule rule = variant.kind;
     const ct_cpu_device *cpu = ct_cpu(kernel->device);
     ct_view view;
+    if (rule == SPLIT_NEVER) /* its parts would need a workspace */
+        kernel->features &= ~(unsigned)CT_WITH_BIAS_GRADIENT;
     if (!ct_view_of(kernel->problem, &view, error) || !ct_view_as_reduction(&view, error) ||
-        !ct_variant_start(kernel, variant, view, tiling, error))
+        !ct_variant_start(kernel, variant, view, tiling, error) ||
+        !ct_keeps_fusion(kernel, &tiling->view, error))
         return CONVTUNE_UNSUPPORTED;
     /* The stack has too little room to make a copy pay that only avoids crowding. */
     const bool is_crowded = choose_places(tiling, rule != SPLIT_NEVER);
     /* A block has as many sums in either type, so that it uses each input as often. */
     const int64_t sums_bytes = cpu->l2_bytes / 16 * ct_word_bytes(&view);
-    const block_limits limits = {most_pixels(tiling, cpu), sums_bytes, cpu->l2_bytes};
+    const block_limits limits = {ct_min(most_pixels(tiling, cpu), most_fused_pixels(tiling, cpu)),
+                                 sums_bytes, cpu->l2_bytes};
     if (!(rule == SPLIT_NEVER ? fit_on_stack(tiling, error) : fit_blocks(tiling, limits, error)))
         return CONVTUNE_UNSUPPORTED;
     const int64_t splits = count_splits(tiling, rule, kernel->threads);
@@ -320,6 +361,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     cut_joining(state);
     sum_in_place_if_short(state);
     size_memory(state, kernel);
+    if (kernel->problem->fusion.has_bias_gradient)
+        plan_bias_gradient(state, kernel);
     kernel->waste = ct_tiling_waste(tiling);
     if (rule == SPLIT_THREADS)
         kernel->traits &= ~(unsigned)CT_DETERMINISTIC;
@@ -340,7 +383,7 @@ const ct_algorithm ct_cpu_reduce = {
     .name = "cpu.reduce",
     .version = 5,
     .device_kind = "cpu",
-    .features = CT_BASIC_EPILOGUE,
+    .features = CT_BASIC_EPILOGUE | CT_WITH_PROLOGUES | CT_WITH_BIAS_GRADIENT,
     .traits = CT_DETERMINISTIC,
     .state_bytes = sizeof(ct_reduce_state),
     .applies = applies,

@@ -7,7 +7,9 @@ typedef struct reduce_run {
     const ct_reduce_state *state;
     const ct_call *call;
     ct_epilogue epilogue;
-    double alpha, beta; /* what the tiles apply in the epilogue's place */
+    double alpha, beta;            /* what the tiles apply in the epilogue's place */
+    const ct_dense_fusion *fusion; /* NULL without one */
+    void *bias_parts;
 } reduce_run;
 
 static const ct_layout *vector_layout(const ct_tiling *tiling)
@@ -117,18 +119,33 @@ static void fetch_next(const reduce_run *run, int64_t output, int64_t chunk, con
         ct_select_output(tiling, output + 1, &next);
     ct_select_chunk(tiling, is_last ? 0 : chunk + 1, &next);
     const ct_block footprint = ct_footprint(view, &next, true);
-    ct_prefetch_block(prefetcher, ct_input(run->call, &view->source), &view->source, &footprint);
-    ct_prefetch_block(prefetcher, ct_input(run->call, &view->result), &view->result, &next);
-    ct_prefetch_during(prefetcher, tiling, block);
+    ct_prefetch_input(prefetcher, run->call, run->fusion, &view->source, &footprint);
+    ct_prefetch_input(prefetcher, run->call, run->fusion, &view->result, &next);
 }
 
-static void sum_chunks(const reduce_run *run, int64_t output, ct_block *block, int64_t first,
-                       int64_t end, char *sums, char *scratch)
+/* Of the outputs that read the same block of b, the first sums it. Each item has a part. */
+static ct_part *open_part(const reduce_run *run, int64_t item, ct_block block)
+{
+    const ct_view *view = &run->state->tiling.view;
+    const ct_view_operand *b = ct_summed_input(view);
+    bool is_first = block.first[view->source.is_b ? CT_VIEW_COLUMN : CT_VIEW_CHANNEL] == 0;
+    for (int d = 0; d < CT_DIMS; d++) {
+        is_first &= block.first[CT_VIEW_TAP + d] == 0;
+        block.count[CT_VIEW_PIXEL + d] = 1;
+    }
+    const int64_t first = ct_first_place(b, &block);
+    ct_part *part = ct_open_part(&run->state->partial, run->bias_parts, item, first,
+                                 is_first ? ct_last_place(b, &block) : first);
+    return is_first ? part : NULL;
+}
+
+static void sum_chunks(const reduce_run *run, ct_dense_fusion *fusion, int64_t output,
+                       ct_block *block, int64_t first, int64_t end, char *sums, char *scratch)
 {
     const ct_tiling *tiling = &run->state->tiling;
     const ct_view_operand *vectors = &tiling->view.result;
     char *panels = scratch + tiling->source.bytes;
-    ct_runs queue[2];
+    ct_runs queue[4];
     ct_prefetcher prefetcher;
     ct_dense_product product = {
         .tiling = tiling,
@@ -145,15 +162,21 @@ static void sum_chunks(const reduce_run *run, int64_t output, ct_block *block, i
         memset(sums, 0, (size_t)tiling->sums.bytes);
     for (int64_t chunk = first; chunk < end; chunk++, product.beta = 1) {
         ct_select_chunk(tiling, chunk, block);
+        prefetcher = ct_prefetcher_in(queue, CT_COUNT(queue));
+        if (!tiling->streams || ct_is_fused(&tiling->view.source) || ct_is_fused(vectors))
+            fetch_next(run, output, chunk, block, &prefetcher);
+        const bool shares_fetching = ct_share_fetching(&prefetcher, tiling, block, fusion) > 0;
         if (!tiling->tiles_pack)
-            ct_pack_vectors(tiling, run->call, block, panels);
+            ct_pack_vectors(tiling, run->call, fusion, block, panels);
         else
             product.b = ct_input(run->call, vectors) + ct_block_offset(block, vectors);
-        const ct_source source = ct_place_source(tiling, run->call, block, scratch);
-        prefetcher = ct_prefetcher_in(queue, CT_COUNT(queue));
-        if (!tiling->streams)
-            fetch_next(run, output, chunk, block, &prefetcher);
+        const ct_source source = ct_place_source(tiling, run->call, fusion, block, scratch);
         multiply_parts(&product, block, source, 1);
+        ct_return_to_lines(&prefetcher);
+        if (shares_fetching)
+            ct_fetch_burst(&prefetcher, prefetcher.lines);
+        if (fusion && fusion->part && !ct_is_fused(ct_summed_input(&tiling->view)))
+            ct_sum_input(tiling, run->call, fusion, ct_summed_input(&tiling->view), block);
     }
 }
 
@@ -176,8 +199,11 @@ static void run_item_in(const reduce_run *run, int64_t item, char *scratch)
     ct_select_output(tiling, output, &block);
     if (!tiling->buffers_sums)
         sums = (char *)run->call->out + ct_block_offset(&block, &tiling->view.filter);
+    ct_dense_fusion own, *fusion = run->fusion ? &own : NULL;
+    if (fusion)
+        own = *run->fusion, own.part = open_part(run, item, block);
     for (int64_t chunk = first; chunk < end; chunk += state->round_chunks) {
-        sum_chunks(run, output, &block, chunk, ct_min(chunk + state->round_chunks, end),
+        sum_chunks(run, fusion, output, &block, chunk, ct_min(chunk + state->round_chunks, end),
                    chunk == first ? sums : spare, scratch);
         if (chunk > first)
             tiling->microkernels->staging->add(sums, 0, spare, 0, 1,
@@ -260,12 +286,18 @@ convtune_status ct_reduce_run(const ct_kernel *kernel, const ct_call *call, ct_e
     const ct_reduce_state *state = kernel->state;
     const ct_dense_schedule *schedule = &state->schedule;
     const int64_t outputs = ct_tiling_outputs(&state->tiling);
-    reduce_run run = {state, call, ct_epilogue_of(kernel->problem, call), 1, 0};
+    reduce_run run = {state, call, ct_epilogue_of(kernel->problem, call), .alpha = 1};
+    ct_dense_fusion fusion;
+    if (ct_fusion_features(&kernel->problem->fusion))
+        fusion = ct_dense_fusion_of(kernel, call), run.fusion = &fusion;
+    if (state->partial.kind)
+        run.bias_parts = (char *)call->workspace + (kernel->workspace_bytes - state->partial.bytes);
     if (!state->tiling.buffers_sums)
         ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
     CT_TRY(ct_parallel_for_workers(kernel, call, schedule->workers, outputs * schedule->splits,
                                    state->worker_bytes ? run_item : run_item_on_stack, &run,
                                    error));
+    CT_TRY(ct_merge_sums(&state->partial, run.bias_parts, kernel, call, error));
     if (schedule->splits == 1)
         return CONVTUNE_OK;
     return ct_parallel_for_workers(kernel, call, schedule->workers,

@@ -5,6 +5,12 @@
 static void describe(ct_copy *copy, const ct_view *view, const ct_view_operand *operand,
                      const ct_block *block, const ct_layout *layout, int lane_axis)
 {
+    static const int64_t no_bias[CT_VIEW_AXES];
+    const int64_t *bias = ct_is_fused(operand)                 ? operand->places
+                          : operand == ct_output_operand(view) ? view->bias.stride
+                                                               : no_bias;
+    if (ct_is_fused(operand))
+        copy->bias = ct_first_place(operand, block);
     copy->dtype = operand->dtype;
     copy->offset = ct_in_elements(operand, ct_block_offset(block, operand));
     for (int axis = CT_VIEW_PIXEL; axis < CT_VIEW_AXES; axis++) {
@@ -12,16 +18,34 @@ static void describe(ct_copy *copy, const ct_view *view, const ct_view_operand *
             continue;
         *(axis == lane_axis ? &copy->lanes : &copy->rows[copy->rank++]) =
             (ct_copy_axis){block->count[axis], ct_in_elements(operand, operand->stride[axis]),
-                           ct_in_words(view, layout->stride[axis]),
-                           operand == ct_output_operand(view) ? view->bias.stride[axis] : 0};
+                           ct_in_words(view, layout->stride[axis]), bias[axis]};
     }
 }
 
-/* Cuts the lanes into panels. It loads them if there is no epilogue. */
-static void copy_panels(const ct_tiling *tiling, const ct_layout *layout, ct_copy *copy,
-                        const ct_epilogue *epilogue)
+/* What moves a box: at most one of these, or else a plain load. */
+typedef struct mover {
+    const ct_epilogue *epilogue;
+    const ct_input_fusion *input;
+    const ct_output_fusion *output;
+    ct_part *part;
+} mover;
+
+static void move(const ct_tiling *tiling, const mover *by, const ct_copy *copy)
 {
-    const ct_staging *staging = tiling->microkernels->staging;
+    if (by->epilogue)
+        tiling->microkernels->staging->store(copy, by->epilogue);
+    else if (by->input)
+        ct_load_fused(by->input, copy, by->part);
+    else if (by->output)
+        ct_finish_fused(by->output, copy, by->part);
+    else
+        tiling->microkernels->staging->load(copy);
+}
+
+/* Cuts the lanes into panels. */
+static void copy_panels(const ct_tiling *tiling, const ct_layout *layout, ct_copy *copy,
+                        const mover *by)
+{
     const int64_t width = tiling->width;
     const int64_t whole = copy->lanes.count / width, rest = copy->lanes.count % width;
     ct_copy_axis *panels = &copy->rows[copy->rank++];
@@ -29,7 +53,7 @@ static void copy_panels(const ct_tiling *tiling, const ct_layout *layout, ct_cop
                              ct_in_words(&tiling->view, layout->panel), width * copy->lanes.bias};
     copy->lanes.count = width;
     if (whole > 0)
-        epilogue ? staging->store(copy, epilogue) : staging->load(copy);
+        move(tiling, by, copy);
     if (rest == 0)
         return;
     copy->offset += whole * panels->tensor;
@@ -37,11 +61,11 @@ static void copy_panels(const ct_tiling *tiling, const ct_layout *layout, ct_cop
     copy->bias += whole * panels->bias;
     copy->lanes.count = rest, panels->count = 1;
     copy->zeros = -rest & (tiling->microkernels->lanes - 1);
-    epilogue ? staging->store(copy, epilogue) : staging->load(copy);
+    move(tiling, by, copy);
 }
 
 static void load_as(const ct_tiling *tiling, const ct_call *call, const ct_view_operand *operand,
-                    const ct_block *block, char *scratch, ct_pairing pairing)
+                    const ct_block *block, char *scratch, const mover *by, ct_pairing pairing)
 {
     ct_copy copy = {.tensor = (void *)ct_input(call, operand),
                     .scratch = scratch,
@@ -49,10 +73,10 @@ static void load_as(const ct_tiling *tiling, const ct_call *call, const ct_view_
                     .partner = operand->partner / 2};
     if (operand == &tiling->view.source) {
         describe(&copy, &tiling->view, operand, block, &tiling->source, tiling->source_axis);
-        tiling->microkernels->staging->load(&copy);
+        move(tiling, by, &copy);
     } else {
         describe(&copy, &tiling->view, operand, block, &tiling->vectors, CT_VIEW_COLUMN);
-        copy_panels(tiling, &tiling->vectors, &copy, NULL);
+        copy_panels(tiling, &tiling->vectors, &copy, by);
     }
 }
 
@@ -113,15 +137,19 @@ static void load_triples(const ct_tiling *tiling, const ct_call *call, const ct_
             }
 }
 
-static void load(const ct_tiling *tiling, const ct_call *call, const ct_view_operand *operand,
-                 ct_block block, char *scratch)
+static void load(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                 const ct_view_operand *operand, ct_block block, char *scratch)
 {
     const ct_view *view = &tiling->view;
+    mover by = {0};
+    if (ct_is_fused(operand))
+        by = (mover){.input = &fusion->inputs[operand->is_b],
+                     .part = operand->is_b ? fusion->part : NULL};
     const int axis = view->paired_axis;
     const bool has_lone =
         view->has_odd_end && block.first[axis] + block.count[axis] == view->size[axis];
     if (!has_lone) {
-        load_as(tiling, call, operand, &block, scratch, axis < 0 ? CT_UNPAIRED : CT_PAIRED);
+        load_as(tiling, call, operand, &block, scratch, &by, axis < 0 ? CT_UNPAIRED : CT_PAIRED);
         return;
     }
     if (operand == &view->source && holds_triples(tiling, &block)) {
@@ -130,9 +158,9 @@ static void load(const ct_tiling *tiling, const ct_call *call, const ct_view_ope
     }
     const ct_layout *layout = operand == &view->source ? &tiling->source : &tiling->vectors;
     const int64_t pairs = --block.count[axis];
-    load_as(tiling, call, operand, &block, scratch, CT_PAIRED);
+    load_as(tiling, call, operand, &block, scratch, &by, CT_PAIRED);
     block.first[axis] += pairs, block.count[axis] = 1;
-    load_as(tiling, call, operand, &block, scratch + pairs * layout->stride[axis], CT_LONE);
+    load_as(tiling, call, operand, &block, scratch + pairs * layout->stride[axis], &by, CT_LONE);
 }
 
 ct_block ct_footprint(const ct_view *view, const ct_block *block, bool clips)
@@ -163,8 +191,8 @@ static int64_t pixel_offset(const ct_block *block, const ct_layout *layout)
     return offset;
 }
 
-ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call, const ct_block *block,
-                          char *scratch)
+ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call,
+                          const ct_dense_fusion *fusion, const ct_block *block, char *scratch)
 {
     const ct_view *view = &tiling->view;
     const ct_layout *layout = &tiling->source;
@@ -178,15 +206,15 @@ ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call, const ct
         memset(scratch, 0, (size_t)layout->bytes);
     const ct_source source = {scratch, -pixel_offset(&staged, layout)};
     if (pixels > 0)
-        load(tiling, call, &view->source, inside,
+        load(tiling, call, fusion, &view->source, inside,
              scratch + (source.offset + pixel_offset(&inside, layout)));
     return source;
 }
 
-void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_block *block,
-                     char *panels)
+void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                     const ct_block *block, char *panels)
 {
-    load(tiling, call, ct_vector_operand(&tiling->view), *block, panels);
+    load(tiling, call, fusion, ct_vector_operand(&tiling->view), *block, panels);
     if (!ct_ends_in_twin(tiling, block))
         return;
     const int64_t last = (block->count[CT_VIEW_COLUMN] - 1) / tiling->width;
@@ -203,7 +231,45 @@ void ct_store_sums(const ct_tiling *tiling, const ct_call *call, const ct_epilog
     ct_copy copy = {
         .tensor = call->out, .scratch = sums, .bias = ct_block_offset(block, &view->bias)};
     describe(&copy, view, ct_output_operand(view), block, &tiling->sums, CT_VIEW_COLUMN);
-    copy_panels(tiling, &tiling->sums, &copy, epilogue);
+    copy_panels(tiling, &tiling->sums, &copy, &(mover){.epilogue = epilogue});
+}
+
+/* An image's block where it lies, with its places. */
+static ct_copy box_in_place(const void *tensor, const ct_view_operand *operand, int channel,
+                            const ct_block *block)
+{
+    ct_copy copy = {(void *)tensor, operand->dtype,
+                    .offset = ct_in_elements(operand, ct_block_offset(block, operand)),
+                    .bias = ct_first_place(operand, block), .lanes.count = 1};
+    for (int axis = CT_VIEW_PIXEL; axis < CT_VIEW_AXES; axis++)
+        if (axis < CT_VIEW_TAP || axis == channel)
+            copy.rows[copy.rank++] =
+                (ct_copy_axis){block->count[axis], ct_in_elements(operand, operand->stride[axis]),
+                               .bias = operand->places[axis]};
+    return copy;
+}
+
+void ct_finish_sums(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                    const ct_block *block, char *sums)
+{
+    const ct_view *view = &tiling->view;
+    if (!tiling->buffers_sums) {
+        const ct_copy box = box_in_place(call->out, &view->result, CT_VIEW_COLUMN, block);
+        ct_finish_fused(&fusion->output, &box, fusion->part);
+        return;
+    }
+    ct_copy copy = {.tensor = call->out, .scratch = sums};
+    describe(&copy, view, &view->result, block, &tiling->sums, CT_VIEW_COLUMN);
+    copy_panels(tiling, &tiling->sums, &copy,
+                &(mover){.output = &fusion->output, .part = fusion->part});
+}
+
+void ct_sum_input(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                  const ct_view_operand *input, const ct_block *block)
+{
+    const int channel = input == &tiling->view.source ? CT_VIEW_CHANNEL : CT_VIEW_COLUMN;
+    const ct_copy box = box_in_place(ct_input(call, input), input, channel, block);
+    ct_sum_box(fusion->inputs[input->is_b].kernels, &box, fusion->part);
 }
 
 void ct_prefetch_block(ct_prefetcher *prefetcher, const void *data, const ct_view_operand *operand,

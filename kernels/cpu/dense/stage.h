@@ -1,8 +1,7 @@
 /* Moves a block's operands between the caller's tensors and scratch memory. */
 #pragma once
 
-#include "kernels/cpu/dense/tiling.h"
-#include "kernels/cpu/staging/prefetch.h"
+#include "kernels/cpu/dense/fusing.h"
 
 /* `block`, but with the source pixels that it reads in place of its own. They may be none. Padding
  * is left out if `clips`. */
@@ -14,17 +13,26 @@ typedef struct ct_source {
     int64_t offset;
 } ct_source;
 
-/* Stages the source in `scratch` first, if the tiling says so. */
-ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call, const ct_block *block,
-                          char *scratch);
+/* Stages the source in `scratch` first, if the tiling says so. Here and below, `fusion` is NULL if
+ * the problem has none. */
+ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call,
+                          const ct_dense_fusion *fusion, const ct_block *block, char *scratch);
 
 /* Writes the block's vectors as panels, with the layout tiling->vectors. */
-void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_block *block,
-                     char *panels);
+void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                     const ct_block *block, char *panels);
 
 /* Writes the block's output from sums that have the layout tiling->sums. */
 void ct_store_sums(const ct_tiling *tiling, const ct_call *call, const ct_epilogue *epilogue,
                    const ct_block *block, char *sums);
+
+/* The same through the fusion. `sums` is not used if they are in the output already. */
+void ct_finish_sums(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                    const ct_block *block, char *sums);
+
+/* Adds a block of an input that has no prologue to the fusion's part. */
+void ct_sum_input(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,
+                  const ct_view_operand *input, const ct_block *block);
 
 /* Queues an operand's block, if its elements lie close enough for that to pay. */
 void ct_prefetch_block(ct_prefetcher *prefetcher, const void *data, const ct_view_operand *operand,

@@ -1,6 +1,7 @@
 /* The streaming tiles, one for each width. */
 #include "kernels/cpu/dense/stream_tiles.h"
 
+#include "kernels/cpu/staging/fetch_share.h"
 #include "kernels/cpu/staging/walk.h"
 #include "kernels/cpu/vector/streaming.h"
 
@@ -273,8 +274,15 @@ CT_OUT_OF_LINE void load_ending(const ct_stream *stream, row_ending *ending)
     ending->floor = ct_vec_splat(stream->epilogue->activation == CONVTUNE_RELU ? 0 : -INFINITY);
 }
 
+CT_OUT_OF_LINE void fetch_queued(const ct_stream *stream)
+{
+    ct_fetch_burst(stream->prefetcher, stream->tile_lines);
+}
+
 CT_INLINE void fetch_c(ct_stream *stream, tile_shape shape)
 {
+    if (!shape.is_strided && __builtin_expect(stream->prefetcher != NULL, false))
+        fetch_queued(stream);
     if (!shape.is_strided && stream->c_fetch_step) {
         const int bytes = shape.rows * shape.results * CT_VECTOR_BYTES >> shape.pairs;
         CT_UNROLL

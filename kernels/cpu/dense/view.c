@@ -1,7 +1,7 @@
 /* Rewrites a problem as a view, in as few dimensions as its strides allow. */
 #include "kernels/cpu/dense/view.h"
 
-#include "kernels/cpu/staging/staging.h"
+#include "kernels/cpu/staging/fusion.h"
 
 static const ct_window plain_window = {.input = 1, .stride = 1, .dilation = 1, .spread = 1};
 
@@ -29,6 +29,39 @@ static ct_view_operand filter_operand(const ct_tensor *tensor, bool is_flipped, 
         operand.origin += is_flipped ? (tensor->size[CT_DEPTH + d] - 1) * stride : 0;
     }
     return operand;
+}
+
+static void set_places(ct_view_operand *operand, int channel, const int64_t stride[CT_AXES])
+{
+    operand->places[CT_VIEW_GROUP] = stride[CT_GROUP];
+    operand->places[CT_VIEW_PIXEL] = stride[CT_OUTER];
+    operand->places[channel] = stride[CT_CHANNEL];
+}
+
+static void add_prologue(const ct_problem *problem, ct_role input, int channel,
+                         ct_view_operand *operand)
+{
+    const ct_prologue *prologue = &problem->fusion.prologue[input];
+    set_places(operand, channel, prologue->vector.stride);
+    operand->fusion_copies = (float)ct_prologue_copies(problem, input);
+    operand->companions = prologue->has_addend;
+}
+
+static void add_fusion(const ct_problem *problem, ct_view *view)
+{
+    const ct_fusion *fusion = &problem->fusion;
+    add_prologue(problem, CT_A, CT_VIEW_CHANNEL, &view->source);
+    if (view->solves_filter) {
+        add_prologue(problem, CT_B, CT_VIEW_COLUMN, &view->result);
+        if (!fusion->prologue[CT_B].norm)
+            set_places(&view->result, CT_VIEW_COLUMN, fusion->sums.stride);
+    } else if (ct_fusion_features(fusion) & CT_FUSED_OUTPUT) {
+        int64_t places[CT_AXES];
+        ct_output_places(problem, places);
+        set_places(&view->result, CT_VIEW_COLUMN, places);
+        view->result.fusion_copies = (float)ct_finishing_copies(problem);
+        view->result.companions = fusion->has_residual + ct_has_gate(fusion);
+    }
 }
 
 static ct_window window_of(const ct_problem *problem, int d)
@@ -70,7 +103,8 @@ static void drop_unread_pixels(ct_view *view, int d)
 static bool follows_on(const ct_view *view, const ct_view_operand *operand, int inner)
 {
     const int64_t stride = operand->stride[inner], outer = operand->stride[inner - 1];
-    return outer % view->size[inner] == 0 && outer / view->size[inner] == stride;
+    return outer % view->size[inner] == 0 && outer / view->size[inner] == stride &&
+           operand->places[inner - 1] == 0; /* each sample has its own vectors */
 }
 
 static bool can_merge(const ct_view *view, int d)
@@ -85,7 +119,8 @@ static void move_axis(ct_view *view, int to, int from)
     ct_view_operand *operands[] = {&view->source, &view->filter, &view->result, &view->bias};
     for (int i = 0; i < CT_COUNT(operands); i++) {
         operands[i]->stride[to] = operands[i]->stride[from];
-        operands[i]->stride[from] = 0;
+        operands[i]->places[to] = operands[i]->places[from];
+        operands[i]->stride[from] = operands[i]->places[from] = 0;
     }
     view->size[to] = view->size[from];
     view->size[from] = 1;
@@ -149,6 +184,8 @@ bool ct_view_of(const ct_problem *problem, ct_view *view, ct_error *why)
     if (problem->has_bias)
         view->bias = view->solves_filter ? filter_operand(&problem->bias, false, 1)
                                          : image_operand(&problem->bias, CT_VIEW_COLUMN, 1);
+    if (ct_fusion_features(&problem->fusion))
+        add_fusion(problem, view);
     view->size[CT_VIEW_GROUP] = source->size[CT_GROUP];
     view->size[CT_VIEW_CHANNEL] = source->size[CT_CHANNEL];
     view->size[CT_VIEW_COLUMN] = result->size[CT_CHANNEL];
@@ -168,9 +205,9 @@ bool ct_view_of(const ct_problem *problem, ct_view *view, ct_error *why)
 
 static void exchange_strides(ct_view_operand *operand, int a, int b)
 {
-    const int64_t stride = operand->stride[a];
-    operand->stride[a] = operand->stride[b];
-    operand->stride[b] = stride;
+    const int64_t stride = operand->stride[a], places = operand->places[a];
+    operand->stride[a] = operand->stride[b], operand->places[a] = operand->places[b];
+    operand->stride[b] = stride, operand->places[b] = places;
 }
 
 /* Renames each of two axes as the other, and each of the two operands that have only one. */
@@ -205,7 +242,8 @@ void ct_view_fold_patches(ct_view *view)
     view->window[0] = view->window[depth];
     view->window[depth].input = channels;
     stride[CT_VIEW_PIXEL + depth] = stride[CT_VIEW_CHANNEL];
-    stride[CT_VIEW_CHANNEL] = 0;
+    view->source.places[CT_VIEW_PIXEL + depth] = view->source.places[CT_VIEW_CHANNEL];
+    stride[CT_VIEW_CHANNEL] = view->source.places[CT_VIEW_CHANNEL] = 0;
     move_axis(view, CT_VIEW_TAP + depth, CT_VIEW_CHANNEL);
     move_axis(view, CT_VIEW_CHANNEL, CT_VIEW_TAP + width);
     stride[CT_VIEW_CHANNEL] = element;

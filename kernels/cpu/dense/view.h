@@ -26,6 +26,10 @@ typedef struct ct_view_operand {
     int64_t stride[CT_VIEW_AXES]; /* bytes; 0 along the axes that it lacks */
     int64_t partner;              /* in a paired view: bytes from a word's low bf16 to its high */
     bool is_b;                    /* of the two inputs, this one is ct_call.b */
+    /* With a fusion. */
+    int64_t places[CT_VIEW_AXES]; /* steps through its vectors */
+    float fusion_copies;          /* what its prologue or finishing costs; 0 without either */
+    int companions;               /* an input's addend, or the output's residual and gate's input */
 } ct_view_operand;
 
 typedef struct ct_view {
@@ -86,6 +90,12 @@ static inline int64_t ct_word_bytes(const ct_view *view) { return ct_dtype_bytes
 static inline int64_t ct_in_words(const ct_view *view, int64_t bytes)
 {
     return view->word == CONVTUNE_F64 ? bytes / 8 : bytes / 4;
+}
+
+/* Whether an input has a prologue, or the output more than an epilogue. */
+static inline bool ct_is_fused(const ct_view_operand *operand)
+{
+    return operand->fusion_copies > 0;
 }
 
 /* Whether the operand's words lie ready for the register tile, with no conversion. */

@@ -8,7 +8,8 @@
 enum { IN_TARGET, IN_SOURCE, IN_VECTORS };
 enum { TO, FROM, ADDED, GATE_INPUT, OPERANDS };
 enum {
-    BUFFER_BYTES = 4096,
+    BUFFER_UNIT = 1024, /* a square of the widest vectors */
+    BUFFER_UNITS = 9,   /* for all operands, on a stack that also holds a family's scratch memory */
     SHEET_BYTES = 16 << 10, /* of each operand: a sheet stays in L1 until it is summed */
     LEAST_ROWS = 16,        /* fill a square, and make up for starting a run across them */
     LEAST_SUMMED_ROWS = 32, /* make up for adding that run to a part */
@@ -22,6 +23,7 @@ typedef struct operand {
     int array;
     bool is_fetched;
     bool is_buffered;
+    int64_t buffer; /* where it starts */
 } operand;
 
 typedef struct box_walk {
@@ -29,11 +31,12 @@ typedef struct box_walk {
     const ct_input_fusion *input; /* at most one of these two */
     const ct_output_fusion *output;
     ct_part *part;
+    ct_fetch_share share;
     operand operands[OPERANDS];
     ct_loop lanes, rows;
     ct_loops outer;
     int64_t sheet_lanes, sheet_rows;
-    char (*buffers)[BUFFER_BYTES];
+    char *buffers;
 } box_walk;
 
 /* ---- One sheet ------------------------------------------------------------------------------- */
@@ -44,7 +47,7 @@ static ct_copy copy_of(const box_walk *walk, int index, const int64_t at[CT_LOOP
     const operand *of = &walk->operands[index];
     return (ct_copy){.tensor = (void *)of->data,
                      .dtype = of->dtype,
-                     .scratch = walk->buffers[index],
+                     .scratch = walk->buffers + of->buffer,
                      .offset = at[of->array],
                      .lanes = {sheet->lanes, walk->lanes.stride[of->array], 1, 0},
                      .rank = 1,
@@ -98,7 +101,7 @@ static ct_rows rows_of(const box_walk *walk, int index, const int64_t at[CT_LOOP
         fetch(copy, ahead);
     if (is_read)
         move(walk->kernels->staging, copy, false);
-    return (ct_rows){walk->buffers[index], walk->sheet_lanes, 0};
+    return (ct_rows){walk->buffers + of->buffer, walk->sheet_lanes, 0};
 }
 
 static void do_sheet(const box_walk *walk, const int64_t at[CT_LOOP_ARRAYS], ct_sheet *sheet)
@@ -108,6 +111,7 @@ static void do_sheet(const box_walk *walk, const int64_t at[CT_LOOP_ARRAYS], ct_
     const bool writes = walk->input || walk->output, is_in_place = !walk->operands[FROM].data;
     const bool has_beta = walk->output && walk->output->epilogue.beta != 0;
     sheet->place = at[IN_VECTORS];
+    sheet->share = walk->share;
     sheet->fetches = to->is_fetched || walk->operands[FROM].is_fetched;
     sheet->to = rows_of(walk, TO, at, sheet, is_in_place || has_beta);
     sheet->from = is_in_place ? sheet->to : rows_of(walk, FROM, at, sheet, true);
@@ -123,7 +127,7 @@ static void do_sheet(const box_walk *walk, const int64_t at[CT_LOOP_ARRAYS], ct_
     if (!walk->part || walk->part->kind == CT_GATE_SUMS)
         return;
     if (writes) { /* the sums are of the values as they were stored */
-        sheet->fetches = false;
+        sheet->fetches = false, sheet->share.prefetcher = NULL;
         sheet->to = rows_of(walk, TO, at, sheet, to->dtype != kernels->staging->word);
     }
     kernels->sum(sheet);
@@ -169,7 +173,7 @@ static ct_loop take_loop(ct_loops *loops, int64_t places, bool transposes)
 {
     int found = -1;
     for (int i = 0; i < loops->count; i++)
-        if (loops->at[i].stride[IN_VECTORS] <= places &&
+        if (loops->at[i].stride[IN_VECTORS] <= places && (places > 1 || !loops->at[i].tag) &&
             (found < 0 || (transposes && loops->at[i].stride[IN_SOURCE] == 1)))
             found = i;
     if (found < 0)
@@ -188,13 +192,16 @@ static void choose_sheets(box_walk *walk)
     const bool lanes_are_channels = walk->lanes.stride[IN_VECTORS] != 0;
     const bool transposes = walk->operands[FROM].data && walk->lanes.stride[IN_SOURCE] != 1;
     walk->rows = take_loop(&walk->outer, lanes_are_channels ? 0 : INT64_MAX, transposes);
-    bool buffers = false;
+    int buffers = 0;
     for (operand *of = walk->operands; of < walk->operands + OPERANDS; of++) {
         const bool has_gaps = walk->lanes.count > 1 && walk->lanes.stride[of->array] != 1;
         of->is_buffered = of->data && (of->dtype != word || has_gaps);
-        buffers |= of->is_buffered;
+        buffers += of->is_buffered;
     }
-    const int64_t words = (buffers ? BUFFER_BYTES : SHEET_BYTES) / ct_dtype_bytes(word);
+    const int64_t bytes = buffers ? BUFFER_UNITS / buffers * BUFFER_UNIT : SHEET_BYTES;
+    for (int64_t index = 0, used = 0; index < OPERANDS; used += walk->operands[index++].is_buffered)
+        walk->operands[index].buffer = used * bytes;
+    const int64_t words = bytes / ct_dtype_bytes(word);
     const int64_t least_rows = !lanes_are_channels && !transposes ? 1
                                : walk->part && !buffers           ? LEAST_SUMMED_ROWS
                                                                   : LEAST_ROWS;
@@ -227,7 +234,7 @@ static bool walk_box(box_walk *walk, const ct_copy *copy, bool loads)
     }
     ct_loops_merge(&walk->outer);
     choose_sheets(walk);
-    _Alignas(CT_CACHE_LINE) char buffers[OPERANDS][BUFFER_BYTES];
+    _Alignas(CT_CACHE_LINE) char buffers[BUFFER_UNITS * BUFFER_UNIT];
     walk->buffers = buffers;
     const int64_t origin[] = {loads ? 0 : copy->offset, loads ? copy->offset : 0, copy->bias};
     do_planes(walk, walk->outer.count - 1, origin);
@@ -254,7 +261,7 @@ void ct_load_fused(const ct_input_fusion *fusion, const ct_copy *copy, ct_part *
 {
     const bool fetches = fusion->fetching != CT_FETCH_NOTHING;
     box_walk walk = {
-        fusion->kernels, .input = fusion, .part = part,
+        fusion->kernels, .input = fusion, .part = part, .share = fusion->share,
         .operands = {
             [TO] = {copy->scratch, fusion->scratch_dtype, IN_TARGET,
                     .is_fetched = fusion->fetching == CT_FETCH_ALL},
@@ -269,7 +276,7 @@ void ct_finish_fused(const ct_output_fusion *fusion, const ct_copy *copy, ct_par
     const bool writes = copy->scratch || ct_changes_sums(fusion);
     const bool fetches = fusion->fetching != CT_FETCH_NOTHING;
     box_walk walk = {
-        fusion->kernels, .output = writes ? fusion : NULL, .part = part,
+        fusion->kernels, .output = writes ? fusion : NULL, .part = part, .share = fusion->share,
         .operands = {
             [TO] = {copy->tensor, copy->dtype, IN_TARGET, .is_fetched = fetches},
             [FROM] = {copy->scratch, fusion->scratch_dtype, IN_SOURCE,

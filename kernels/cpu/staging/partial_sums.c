@@ -20,9 +20,8 @@ ct_sum_kind ct_sum_kind_of(const ct_problem *problem)
 
 int64_t ct_place_channels(const ct_problem *problem)
 {
-    const ct_tensor *image = ct_sum_kind_of(problem)         ? &problem->fusion.sums
-                             : problem->pass == CONVTUNE_FWD ? &problem->y
-                                                             : &problem->x;
+    const ct_tensor *image =
+        ct_sum_kind_of(problem) ? &problem->fusion.sums : ct_problem_out(problem);
     return ct_max((problem->is_gemm ? 1 : image->size[CT_GROUP]) * image->size[CT_CHANNEL], 1);
 }
 
@@ -60,8 +59,8 @@ ct_part *ct_open_part(const ct_partial_sums *sums, void *memory, int64_t index, 
         return NULL;
     ct_part *part = part_at(sums, memory, index);
     part->kind = sums->kind;
-    part->first = first;
-    part->samples = (last - first) / sums->channels + 1;
+    part->first = sums->samples > 1 ? first : first % sums->channels;
+    part->samples = sums->samples > 1 ? (last - first) / sums->channels + 1 : 1;
     part->channels = (last - first) % sums->channels + 1;
     part->all_channels = sums->channels;
     memset(part->values, 0, (size_t)(sums->kind * ct_part_length(part)) * sizeof(double));
@@ -103,7 +102,7 @@ static void merge_stretch(void *arg, int64_t item, int worker)
     const merging *job = arg;
     const ct_partial_sums *sums = job->sums;
     const int64_t channels = sums->channels, length = sums->samples * channels;
-    const int64_t first = item * job->stretch, end = ct_min(first + job->stretch, channels);
+    const int64_t first = item * job->stretch, end = ct_min(first + job->stretch, sums->channels);
     double *whole = part_at(sums, job->memory, sums->parts)->values;
     for (int64_t row = 0; row < sums->kind * sums->samples; row++)
         memset(whole + row * channels + first, 0, (size_t)(end - first) * sizeof *whole);

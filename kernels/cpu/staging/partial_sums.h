@@ -32,7 +32,9 @@ static inline int64_t ct_part_step(const ct_part *part, int64_t step)
 {
     if (step < part->all_channels)
         return step;
-    return step / part->all_channels * part->channels + step % part->all_channels;
+    /* A bias gradient takes all samples together, even if the prologue before it does not. */
+    const int64_t samples = part->kind == CT_TOTALS ? 0 : step / part->all_channels;
+    return samples * part->channels + step % part->all_channels;
 }
 
 typedef struct ct_partial_sums {

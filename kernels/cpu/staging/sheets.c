@@ -1,6 +1,9 @@
 /* The kernels of sheets.h. Each has one short loop over a run for each activation. */
 #include "kernels/cpu/staging/sheets.h"
 
+#include "kernels/cpu/staging/fetch_share.h"
+#include "kernels/cpu/vector/streaming.h"
+
 #include <math.h>
 
 /* ---- Runs ------------------------------------------------------------------------------------ */
@@ -37,10 +40,15 @@ CT_OUT_OF_LINE void fetch_ahead(const ct_sheet *sheet, run along)
         int64_t byte = start - passed * width, end = byte + along.length * CT_VECTOR_BYTES;
         for (; of->ahead && end > 0; end -= width, byte = 0) {
             for (; byte < ct_min(end, width); byte += CT_CACHE_LINE)
-                ct_prefetch(row + (uintptr_t)byte);
+                ct_prefetch_near(row + (uintptr_t)byte);
             row += (uintptr_t)(of->pitch * CT_REAL_BYTES);
         }
     }
+}
+
+CT_OUT_OF_LINE void fetch_share(ct_fetch_share share, int64_t vectors)
+{
+    ct_fetch_burst(share.prefetcher, (int64_t)(share.lines * (float)vectors) + 1);
 }
 
 /* After the last, its row is the sheet's `rows`. */
@@ -48,6 +56,8 @@ CT_INLINE run next_run(const ct_sheet *sheet, run last)
 {
     if (sheet->fetches)
         fetch_ahead(sheet, last);
+    if (sheet->share.prefetcher)
+        fetch_share(sheet->share, last.length);
     const int64_t lane = last.lane + CT_LANES * (sheet->lanes_are_channels ? 1 : last.length);
     if (lane < sheet->lanes)
         return run_at(sheet, last.row, lane);

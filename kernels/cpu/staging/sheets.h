@@ -29,7 +29,8 @@ typedef struct ct_sheet {
     ct_rows added;      /* the addend or the residual */
     ct_rows gate_input;
     ct_part *part;
-    bool fetches; /* a later sheet into L2 */
+    bool fetches; /* a later sheet */
+    ct_fetch_share share;
 } ct_sheet;
 
 typedef struct ct_sheet_kernels {

@@ -1,5 +1,5 @@
 /* The fusion layer, through the CPU's transfer kernel, against a loop over the elements. */
-#include "tests/support/support.h"
+#include "tests/support/tester.h"
 
 #include "core/activation.h"
 #include "core/transfer.h"
@@ -303,7 +303,7 @@ static void any_fusion_suits_any_layout_and_threads(void **state)
     (void)state;
     uint64_t seed = test_seed();
     for (ct_isa isa = 0; isa < CT_ISA_COUNT; isa++)
-        for (int i = 0; i < 120 && test_covers_isa(isa); i++) {
+        for (int i = 0; i < tester_sweep_length(100) && test_covers_isa(isa); i++) {
             const ct_problem problem = random_problem(&seed);
             transfer of = allocate(&problem, &seed);
             of.call.beta = pick(&seed, 5) ? 0 : -0.5;

@@ -148,7 +148,8 @@ static void cut_borders_are_right(void **state)
 
 static void large_outputs_bypass_the_caches(void **state)
 {
-    tester_require(*state, "cpu.igemm.bypass", TRY_SIGNS, "gemm m=13111 n=80 k=2 bias=1");
+    tester_require(*state, "cpu.igemm.bypass", TRY_SIGNS,
+                   "gemm m=13111 n=80 k=2 {bias=1|a_act=relu}");
 }
 
 /* Many boxes in few bands, and several chunks: only the first round may apply beta, and only the
