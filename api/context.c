@@ -2,6 +2,7 @@
 #include "api/api.h"
 
 #include "autotune/cache/manage.h"
+#include "core/nvtx.h"
 #include "kernels/registry.h"
 
 #include <stdlib.h>
@@ -98,6 +99,7 @@ convtune_status ct_context_create(const convtune_context_options *options,
     CT_HOLD_TRAPS;
     CT_REQUIRE(context);
     *context = NULL;
+    ct_nvtx_attach();
     convtune_context_options read;
     ct_error error;
     convtune_status status = configure(options, &read, context, &error);

@@ -2,6 +2,7 @@
 #include "autotune/plan.h"
 
 #include "core/aliasing.h"
+#include "core/nvtx.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -69,6 +70,16 @@ static void mark_failure(ct_plan *plan, const ct_rung *rung, const ct_error *err
             report->info.algorithm);
 }
 
+static convtune_status run_rung(const ct_plan *plan, const ct_rung *rung, const ct_call *call,
+                                ct_error *error)
+{
+    const bool is_in_range = ct_nvtx_open(&plan->problem, rung->executable->name);
+    const convtune_status status = ct_executable_run(rung->executable, call, error);
+    if (is_in_range)
+        ct_nvtx_close();
+    return status;
+}
+
 static convtune_status recover(ct_plan *plan, const ct_rung *rung, const ct_call *call,
                                ct_error *error)
 {
@@ -84,7 +95,7 @@ static convtune_status recover(ct_plan *plan, const ct_rung *rung, const ct_call
                        name, failure.message);
     }
     /* If this fails too, the call is at fault, as with a wrong stream. */
-    CT_TRY(ct_executable_run(last_rung(plan)->executable, call, error));
+    CT_TRY(run_rung(plan, last_rung(plan), call, error));
     mark_failure(plan, rung, &failure, failure.status == CONVTUNE_EXECUTION_FAILED);
     return CONVTUNE_OK;
 }
@@ -129,7 +140,7 @@ static convtune_status run_best_rung(ct_plan *plan, const ct_call *call, int64_t
             own.packed_b = NULL;
         CT_TRY(ct_check_aliasing(&plan->problem, &own, executable->workspace_bytes,
                                  executable->packed_b_bytes, error));
-        if (ct_executable_run(executable, &own, error) == CONVTUNE_OK)
+        if (run_rung(plan, rung, &own, error) == CONVTUNE_OK)
             return CONVTUNE_OK;
         own.packed_b = NULL;
         return recover(plan, rung, &own, error);
