@@ -1,5 +1,8 @@
 """Whatever runs without convtune runs with it, and gives no warning."""
 
+import importlib
+import sys
+
 import jax
 import jax.export
 import jax.numpy as jnp
@@ -12,6 +15,7 @@ from support import run_python
 
 import convtune
 import convtune.jax
+from convtune.jax import _internals
 
 pytestmark = [
     pytest.mark.usefixtures("taking_all"),
@@ -168,12 +172,35 @@ def test_a_compiled_program_outlives_its_plans_and_enable():
     assert passes_run() == ["fwd"]
 
 
+def assert_stands_aside(package, name):
+    with pytest.warns(convtune.ConvtuneWarning, match=f"lacks .*{name}"):
+        package.enable()
+    assert not package.is_enabled()
+
+
 def test_enable_stands_aside_if_jax_lacks_a_name(monkeypatch):
     convtune.jax.disable()
     monkeypatch.setattr("convtune.jax._routing._is_installed", False)
+    for module, names in _internals._NEEDED.items():
+        for name in names:
+            outer, _, member = name.partition(".")
+            owner = importlib.import_module(module)
+            with monkeypatch.context() as patch:
+                if member:
+                    owner = getattr(owner, outer)
+                    patch.delitem(getattr(owner, "__dataclass_fields__", {}), member, raising=False)
+                patch.delattr(owner, member or outer, raising=False)
+                assert_stands_aside(convtune.jax, name)
     monkeypatch.delattr("jax.interpreters.mlir._platform_specific_lowerings")
-    with pytest.warns(convtune.ConvtuneWarning, match="lacks .*_platform_specific_lowerings"):
-        convtune.jax.enable()
-    assert not convtune.jax.is_enabled()
     assert_close(convtune.jax.conv_general_dilated(X, W, (1, 1), "SAME"), conv(X))
     assert not passes_run()
+
+
+@pytest.mark.parametrize("module", _internals._NEEDED)
+def test_the_package_imports_if_jax_lacks_a_module(monkeypatch, module):
+    for name in [name for name in sys.modules if name.startswith("convtune.jax")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(convtune, "jax", convtune.jax)  # which the import replaces
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delattr(module, raising=False)
+    assert_stands_aside(importlib.import_module("convtune.jax"), module)

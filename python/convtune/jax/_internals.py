@@ -7,6 +7,9 @@ _NEEDED = {
     "jax.core": ["ShapedArray"],
     "jax.experimental.custom_partitioning": ["custom_partitioning.def_partition"],
     "jax.experimental.xla_metadata": ["set_xla_metadata"],
+    "jax.extend.core": ["Primitive"],
+    "jax.extend.mlir.dialects.stablehlo": ["convert", "reshape", "reverse", "transpose"],
+    "jax.extend.mlir.ir": ["DenseI64ArrayAttr", "RankedTensorType"],
     "jax.interpreters.mlir": [
         "LoweringParameters.for_export",
         "LoweringRuleContext.avals_in",
@@ -29,6 +32,7 @@ _NEEDED = {
         "lower_fun",
         "register_lowering",
     ],
+    "jax.sharding": ["AbstractMesh"],
 }
 
 
