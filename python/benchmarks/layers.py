@@ -1,9 +1,12 @@
 """Times each layer of a workload through PyTorch, with and without enable().
 
+The sides take many short turns, since a machine's speed drifts, and each turn's best call counts.
+The figure is the median of the rounds' ratios. Unless --plain-malloc is given, malloc keeps what is
+freed, so that neither side pays for fresh pages.
+
 With --kernels, each side is one call from Python that allocates its result and runs its kernel:
 aten's operator for PyTorch, and a launch that was described beforehand for convtune. That leaves
-out the cost of enable()'s routing, which is the same whichever kernel wins, and malloc keeps
-what is freed, so that neither side pays for fresh pages.
+out the cost of enable()'s routing, which is the same whichever kernel wins.
 """
 
 import argparse
@@ -108,6 +111,15 @@ def grow_heap(call: Call) -> None:
         faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
 
 
+def needs_more(ratios: list[float], start: float) -> bool:
+    """A layer that lives in the shared cache needs a hundred rounds, and others a dozen."""
+    if len(ratios) < 12:
+        return True
+    low, median, high = statistics.quantiles(ratios)
+    uncertainty = (high - low) / median / math.sqrt(len(ratios))  # about the median's
+    return uncertainty > 0.01 and time.perf_counter() - start < 2
+
+
 def compare(line: str, arguments: argparse.Namespace) -> float:
     convtune.reset()
     only = arguments.only or ("cpu.*" if arguments.kernels else None)
@@ -118,27 +130,36 @@ def compare(line: str, arguments: argparse.Namespace) -> float:
         (contextlib.nullcontext, through_aten),
         (contextlib.nullcontext, direct) if arguments.kernels else (enable, through_aten),
     ]
-    best = [math.inf, math.inf]
-    for round_ in range(1 + arguments.rounds):
+    for side, (context, call) in enumerate(sides):
+        with context():
+            best_seconds(call, side * arguments.settle)
+            if not arguments.plain_malloc:
+                grow_heap(call)
+    times: list[list[float]] = [[], []]
+    ratios: list[float] = []
+    start = time.perf_counter()
+    while len(ratios) < arguments.rounds if arguments.rounds else needs_more(ratios, start):
         for side, (context, call) in enumerate(sides):
             with context():
-                if round_:
-                    best[side] = min(best[side], best_seconds(call, arguments.seconds))
-                    continue
-                best_seconds(call, side * arguments.settle)
-                if arguments.kernels:
-                    grow_heap(call)
-    stock, ours = best
+                best_seconds(call, arguments.seconds)  # a switch leaves the caches cold
+                times[side].append(best_seconds(call, arguments.seconds))
+        ratios.append(times[0][-1] / times[1][-1])
+    stock, ours, speed = (statistics.median(each) for each in (*times, ratios))
     algorithm = convtune.rows()[0].algorithm
     print(
-        f"{stock / ours:7.2f}x {1e3 * stock:9.3f} {1e3 * ours:9.3f}  {algorithm:28} {line}",
+        f"{speed:7.2f}x {1e3 * stock:9.3f} {1e3 * ours:9.3f}  {algorithm:28} {line}",
         flush=True,
     )
-    return stock / ours
+    return speed
 
 
 def keep_freed_memory() -> None:
     """Otherwise malloc's thresholds decide by chance which side faults in fresh pages."""
+    # The scraps that glibc caches around an aligned block keep it from being used again.
+    no_scraps, tunables = "glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES", "")
+    if no_scraps not in tunables:
+        os.environ["GLIBC_TUNABLES"] = f"{tunables}:{no_scraps}".lstrip(":")
+        os.execv(sys.executable, sys.orig_argv)
     most_mapped_blocks, trim_threshold = -4, -1  # glibc's M_MMAP_MAX and M_TRIM_THRESHOLD
     ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
     ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
@@ -150,11 +171,12 @@ def main() -> None:
     parser.add_argument("--mode")
     parser.add_argument("--only")
     parser.add_argument("--kernels", action="store_true", help="compare at equal call overhead")
-    parser.add_argument("--seconds", type=float, default=0.02, help="for a side in each round")
+    parser.add_argument("--seconds", type=float, default=0.004, help="for a side in each round")
     parser.add_argument("--settle", type=float, default=0, help="seconds of calls before timing")
-    parser.add_argument("--rounds", type=int, default=4, help="in which the two sides take turns")
+    parser.add_argument("--rounds", type=int, help="by default, until sure to 1%% or for 2 s")
+    parser.add_argument("--plain-malloc", action="store_true", help="leave malloc as it is")
     arguments = parser.parse_args()
-    if arguments.kernels:
+    if not arguments.plain_malloc:
         keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("CONVTUNE_CACHE_DIR", folder)
