@@ -62,6 +62,12 @@ add_library(convtune_python MODULE native/arrays.c native/caller.c native/messag
                                    native/notices.c native/planning.c native/request.c
                                    native/sites.c native/xla.c native/xla_choice.c
                                    native/xla_host_memory.c)
+target_sources(convtune_python PRIVATE native/torch_abi.c native/torch_kernels.c
+                                       native/torch_operators.c native/torch_signature.c
+                                       native/torch_stack.c)
+# PyTorch's C++ exceptions pass through these kernels, which must then give up the GIL.
+set_source_files_properties(native/torch_kernels.c PROPERTIES COMPILE_OPTIONS -fexceptions)
+target_link_libraries(convtune_python PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(convtune_python PRIVATE Py_LIMITED_API=0x030A0000)
 target_include_directories(convtune_python PRIVATE ${root} ${root}/include)
 target_link_libraries(convtune_python PRIVATE ${library} Python::Module Threads::Threads m)

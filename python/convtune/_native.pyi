@@ -46,6 +46,49 @@ def plan(call: tuple[Any, ...], rival: Callable[[], bool], peak_bytes: int, /) -
 def note_rival_failure(device: int, request: bytes, /) -> None:
     """The framework's kernel failed in the call that it was given, which `run` now takes."""
 
+def choice(device: int, request: bytes, /) -> tuple[str, str | None]:
+    """The request's line, and its plan's algorithm if it has a plan."""
+
+def load_torch_abi(library: str, /) -> bool:
+    """Finds PyTorch's stable C ABI through a loaded library. False if it lacks what we use."""
+
+def signature(
+    a: object,
+    b: object,
+    third: object,
+    rest: tuple[object, ...],
+    readers: tuple[Callable[[], object], ...],
+    /,
+) -> bytes | None:
+    """The tensors' layouts, the integers and lists of them in `rest`, and what the readers return.
+
+    None without PyTorch's C ABI, and for arguments of any other kind.
+    """
+
+def run_stock(
+    is_backward: bool, backend: int, passes: int, arguments: tuple[Any, ...], /
+) -> tuple[Any, ...] | None:
+    """Runs PyTorch's own CPU kernel as the compiled kernels do. `passes` has a bit for each.
+
+    None if it fails, for arguments that it cannot read, and without PyTorch's C ABI.
+    """
+
+def override_kernels(
+    forward: tuple[Callable[..., Any], dict[object, Any]],
+    backward: tuple[Callable[..., Any], dict[object, Any]],
+    readers: tuple[Callable[[], object], ...],
+    is_profiling: Callable[[], bool],
+    allocate: Callable[[int], tuple[int, object] | None],
+    to_int32: int,
+    /,
+) -> bool:
+    """Puts native/torch_kernels.c in the place of the CPU's convolutions, if PyTorch's ABI allows.
+
+    Each operator has its kernel in Python, and its descriptions by signature. `to_int32` is the
+    address of PyTorch's function that converts an int. The first call's arguments hold for good.
+    """
+
+def restore_kernels() -> None: ...
 def advise_huge_pages(address: int, size: int, /) -> None:
     """Asks the system to back this host memory with huge pages. It may decline."""
 

@@ -3,6 +3,9 @@
 #include "python/native/caller.h"
 #include "python/native/messages.h"
 #include "python/native/planning.h"
+#include "python/native/torch_kernels.h"
+#include "python/native/torch_operators.h"
+#include "python/native/torch_signature.h"
 #include "python/native/xla.h"
 #include "python/native/xla_choice.h"
 
@@ -135,6 +138,22 @@ static PyObject *note_rival_failure(PyObject *module, PyObject *arguments)
         ct_site_note_rival_failure(site);
     ct_site_release(site);
     Py_RETURN_NONE;
+}
+
+static PyObject *choice(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    ct_site_key key;
+    if (!PyArg_ParseTuple(arguments, "iO&", &key.device, read_request, &key))
+        return NULL;
+    ct_site_request request;
+    if (!ct_site_request_unpack(key.request, key.length, &request))
+        return PyErr_Format(PyExc_ValueError, "the request is damaged");
+    ct_site *site = ct_sites_find(key);
+    PyObject *found = Py_BuildValue("sz", request.line,
+                                    site ? convtune_plan_describe(site->plan)->algorithm : NULL);
+    ct_site_release(site);
+    return found;
 }
 
 static PyObject *run(PyObject *module, PyObject *arguments)
@@ -320,6 +339,7 @@ static PyMethodDef functions[] = {{"run", run, METH_VARARGS, NULL},
                                   {"plan_workspace", plan_workspace, METH_O, NULL},
                                   {"yields_to_rival", yields_to_rival, METH_VARARGS, NULL},
                                   {"note_rival_failure", note_rival_failure, METH_VARARGS, NULL},
+                                  {"choice", choice, METH_VARARGS, NULL},
                                   {"advise_huge_pages", advise_huge_pages, METH_VARARGS, NULL},
                                   {"open_device", open_device, METH_VARARGS, NULL},
                                   {"reset", reset, METH_NOARGS, NULL},
@@ -343,5 +363,10 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (!ct_sites_watch_forks() || !ct_planning_watch_forks())
         return PyErr_NoMemory();
-    return ct_with_array_functions(PyModule_Create(&definition));
+    PyObject *module = ct_with_array_functions(PyModule_Create(&definition));
+    if (module && (PyModule_AddFunctions(module, ct_signature_functions) < 0 ||
+                   PyModule_AddFunctions(module, ct_operator_functions) < 0 ||
+                   PyModule_AddFunctions(module, ct_kernel_functions) < 0))
+        Py_CLEAR(module);
+    return module;
 }

@@ -24,13 +24,20 @@ bool ct_sites_watch_forks(void)
     return pthread_atfork(lock_table, unlock_table, unlock_table) == 0;
 }
 
-/* FNV-1a */
+/* FNV-1a on whole words, as every call pays for it. Each step folds the high bits down. */
 static uint64_t hash_of(ct_site_key key)
 {
     uint64_t hash = 0xcbf29ce484222325U + key.device;
-    for (size_t i = 0; i < key.length; i++)
-        hash = (hash ^ (unsigned char)key.request[i]) * 0x100000001b3U;
-    return hash ^ (hash >> 32);
+    for (size_t i = 0; i < key.length; i += sizeof hash) {
+        uint64_t word = 0;
+        if (key.length - i >= sizeof word)
+            memcpy(&word, key.request + i, sizeof word);
+        else
+            memcpy(&word, key.request + i, key.length - i);
+        hash = (hash ^ word) * 0x100000001b3U;
+        hash ^= hash >> 32;
+    }
+    return hash;
 }
 
 ct_site *ct_site_create(ct_site_key key)
@@ -55,14 +62,24 @@ void ct_site_release(ct_site *site)
 
 const char *ct_site_line(const ct_site *site) { return site->request + sizeof(ct_site_settings); }
 
-bool ct_site_yields_to_rival(ct_site *site)
+bool ct_site_prefers_rival(const ct_site *site)
 {
-    if (!convtune_plan_describe(site->plan)->rival_wins || site->calls < site->rival_back_at)
-        return false;
+    return convtune_plan_describe(site->plan)->rival_wins && site->calls >= site->rival_back_at;
+}
+
+void ct_site_count_rival_call(ct_site *site)
+{
     convtune_plan_count_rival_call(site->plan);
     site->calls++;
     ct_python_totals.calls++;
-    return true;
+}
+
+bool ct_site_yields_to_rival(ct_site *site)
+{
+    const bool yields = ct_site_prefers_rival(site);
+    if (yields)
+        ct_site_count_rival_call(site);
+    return yields;
 }
 
 void ct_site_note_rival_failure(ct_site *site)

@@ -51,7 +51,9 @@ ct_site *ct_site_create(ct_site_key key);
 void ct_site_release(ct_site *site);
 const char *ct_site_line(const ct_site *site);
 
-/* Whether the framework's own kernel should take a call, which is then counted. */
+/* Whether the framework's own kernel should take a call. The last of these does both others. */
+bool ct_site_prefers_rival(const ct_site *site);
+void ct_site_count_rival_call(ct_site *site);
 bool ct_site_yields_to_rival(ct_site *site);
 
 /* The rival failed in that call, so the plan takes it and the next few. */

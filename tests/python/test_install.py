@@ -172,7 +172,9 @@ def test_it_links_only_glibc_and_openmp_and_looks_only_inside_itself(installed):
     allowed = {"libc", "libm", "libdl", "libpthread", "ld-linux-x86-64", "libgomp", "libconvtune"}
     for name in ("bin/convtune", "lib/libconvtune.so.0", "_native.abi3.so"):
         dynamic = run("readelf", "--dynamic", installed.packages / "convtune" / name)
-        assert {"libc"} < set(re.findall(r"\(NEEDED\).*\[([\w-]+)\.so", dynamic)) <= allowed
+        needed = set(re.findall(r"\(NEEDED\).*\[([\w-]+)\.so", dynamic))
+        # PyTorch's exceptions unwind through the extension.
+        assert {"libc"} < needed <= allowed | ({"libgcc_s"} if "_native" in name else set())
         (folders,) = re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", dynamic)
         assert all(folder.startswith("$ORIGIN/") for folder in folders.split(":")), name
 

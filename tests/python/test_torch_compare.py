@@ -16,7 +16,7 @@ from torch import nn
 
 import convtune
 import convtune.torch
-from convtune.torch import _compare, _launch, compare
+from convtune.torch import _compare, _launch, _override, compare
 
 pytestmark = pytest.mark.usefixtures("unmeasured")
 
@@ -82,6 +82,7 @@ def test_a_wrong_kernel_shows_in_its_layer_and_in_the_step(monkeypatch):
         return run_ours(launch, *operands) * (1.5 if is_spoiled else 1)
 
     monkeypatch.setattr(_launch, "run_ours", spoiled)
+    monkeypatch.setattr(_override, "_put_behind_compiled_kernels", bool)  # which would bypass it
     found = compare(Net(), images(), rounds=1)
     assert [round(layer.difference, 1) for layer in found.layers] == [0, 0, 0.5]
     assert found.output_difference > 0.1 and found.gradient_difference > 0.01

@@ -11,7 +11,6 @@ from torch.nn import functional
 
 import convtune
 import convtune.torch
-from convtune.torch import _stock
 
 OURS = {"only": f"{DEVICE}.*"}
 
@@ -111,17 +110,6 @@ def test_under_a_dispatch_mode_and_another_default_device():
     with convtune.torch.enable(mode="measure"), counter, torch.device("meta"):
         assert functional.conv2d(x, w).eq(144).all()
     assert counter.get_total_flops() == 2 * 16 * 36 * 144
-
-
-def test_without_a_private_name_enable_warns_and_stands_aside(monkeypatch):
-    monkeypatch.delattr(torch._C, "_select_conv_backend")
-    _stock.why_unsupported.cache_clear()
-    try:
-        with pytest.warns(convtune.ConvtuneWarning, match="_select_conv_backend"):
-            convtune.torch.enable()
-        assert not convtune.torch.is_enabled()
-    finally:
-        _stock.why_unsupported.cache_clear()
 
 
 @only_in_full

@@ -62,13 +62,13 @@ def test_pytorch_takes_what_we_have_no_tuned_kernel_for_without_a_warning(recwar
 
 @pytest.fixture
 def stock(monkeypatch):
-    """Lets a test put something in front of PyTorch's kernels."""
+    """Lets a test put something in front of PyTorch's kernels, where Python calls them."""
 
     def wrap(kernel):
-        def wrapped(*arguments):
+        def wrapped(*arguments, **keywords):
             wrap.calls += 1
             wrap.before()
-            return kernel(*arguments)
+            return kernel(*arguments, **keywords)
 
         return wrapped
 
@@ -117,7 +117,7 @@ def test_when_pytorchs_kernel_fails_ours_takes_that_call(stock, error):
         stock.before = lambda: None
         for _ in range(70):
             step()
-    assert stock.calls > 2
+    assert convtune.stats()["fallbacks"] == 3 * 64 < convtune.stats()["calls"]
 
 
 def test_ctrl_c_in_pytorchs_kernel_is_no_failure(stock):

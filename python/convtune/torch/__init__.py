@@ -1,11 +1,13 @@
 """convtune for PyTorch: `enable` for an unchanged model, and the functional forms."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 # First, so that the library finds PyTorch's OpenMP runtime already loaded and shares it.
 import torch as _torch
 
 from .. import _install
 from .._comparison import Comparison
-from ._compare import compare
 from ._functional import (
     conv1d,
     conv2d,
@@ -15,8 +17,24 @@ from ._functional import (
     conv_transpose3d,
     linear,
 )
-from ._listing import list_problems
 from ._override import disable, enable, is_enabled
+
+# These import private modules of PyTorch's, whose loss must not stop enable().
+_ON_FIRST_USE = {"compare": "._compare", "list_problems": "._listing"}
+
+if _TYPE_CHECKING:
+    from ._compare import compare
+    from ._listing import list_problems
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_importlib.import_module(_ON_FIRST_USE[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_ON_FIRST_USE]
+
 
 __all__ = [
     "Comparison",

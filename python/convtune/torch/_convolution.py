@@ -10,6 +10,7 @@ from torch import Tensor
 from .._problems import Pass, Sizes, Window, conv_line
 from . import _launch, _signatures, _stock
 from ._launch import Launch, Refusal
+from ._routes import Backend, Routes, route
 
 
 class Geometry(NamedTuple):
@@ -30,6 +31,10 @@ class Gradients(NamedTuple):
 
 def _each(values: Sequence[int], rank: int) -> Sizes:
     return tuple(values) * rank if len(values) == 1 else tuple(values)
+
+
+def _backend(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Any:
+    return torch._C._select_conv_backend(x, w, bias, *geometry)
 
 
 def _is_channels_last(x: Tensor, w: Tensor, backend: Any) -> bool:
@@ -88,7 +93,7 @@ def _layer(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> _La
     if not 3 <= w.dim() <= 5 or geometry.groups < 1:
         return None
     try:
-        backend = torch._C._select_conv_backend(x, w, bias, *geometry)
+        backend = _backend(x, w, bias, geometry)
     except RuntimeError:
         return None
     layer = _Layer(x, w, geometry, _is_channels_last(x, w, backend))
@@ -114,26 +119,68 @@ def describe_backward(dy: Tensor, x: Tensor, w: Tensor, geometry: Geometry) -> G
     return Gradients(layer.launch("dgrad", dy, w, x.shape), layer.launch("wgrad", x, dy, w.shape))
 
 
-_forwards: dict[object, Launch | Refusal] = _signatures.new_table()
-_backwards: dict[object, Gradients | Refusal] = _signatures.new_table()
+class _Forward(NamedTuple):
+    routes: Routes  # first, for the compiled kernel
+    launch: Launch
+    stock: _launch.Stock
 
 
-def _signature(x: Tensor, w: Tensor, third: Tensor | None, geometry: Sequence[Any]) -> object:
-    stride, padding, dilation, transposed, output_padding, groups = geometry
-    rest = tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(output_padding), groups
-    return _signatures.signature("conv", x, w, third, rest)
+class _Backward(NamedTuple):
+    routes: Routes
+    launches: Gradients
+
+
+forwards: dict[object, _Forward | Refusal] = _signatures.new_table()
+backwards: dict[object, _Backward | Refusal] = _signatures.new_table()
+
+
+def _direct_backend(
+    x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry
+) -> Backend | None:
+    """The backend to which PyTorch would hand these packed operands whole, and with no copy."""
+    if x.dim() == 3 and not (x.is_contiguous() and w.is_contiguous()):
+        return None
+    name = _backend(x, w, bias, geometry).name
+    if name == "Slow2d" and geometry.groups == 1:
+        return Backend.IM2COL
+    return Backend.ONEDNN if name == "Mkldnn" else None
+
+
+def _route_forward(x: Tensor, w: Tensor, bias: Tensor | None, rest: Any) -> _Forward | Refusal:
+    geometry = Geometry(*rest[:6])
+    launch = describe_forward(x, w, bias, geometry)
+    if isinstance(launch, Refusal):
+        return launch
+    is_packed = _launch.is_packed(launch, bias)
+    backend = (is_packed and _direct_backend(x, w, bias, geometry)) or Backend.ANY
+    found = route(launch, x, (0, 1), is_packed, backend or _stock.kernel("_convolution", "CPU"))
+    return _Forward((found,), launch, lambda *own: _stock.forward(*own, *rest, backend=backend))
+
+
+def _route_backward(dy: Tensor, x: Tensor, w: Tensor, rest: Any) -> _Backward | Refusal:
+    geometry, wanted = Geometry(*rest[:6]), rest[6]
+    launches = describe_backward(dy, x, w, geometry)
+    if isinstance(launches, Refusal):
+        return launches
+    # The bias's gradient comes from PyTorch's kernel for the weight's, or else from Python.
+    if wanted[2] and not wanted[1]:
+        return _Backward((), launches)
+    for_input = route(launches.input, x, (0, 2), True)
+    places = (0, 1) if geometry.transposed else (1, 0)
+    for_weight = route(launches.weight, x, places, not wanted[2])
+    routes = for_input if wanted[0] else None, for_weight if wanted[1] else None
+    return _Backward(routes, launches)
 
 
 def forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     """`rest` is the geometry, and in aten::_convolution cuDNN's flags after that."""
-    geometry = rest[:6]
-    signature = _signature(x, w, bias, geometry)
-    launch = _forwards.get(signature) or _signatures.remember(
-        _forwards, signature, x, lambda: describe_forward(x, w, bias, Geometry(*geometry))
+    signature = _signatures.signature("conv", x, w, bias, rest)
+    found = forwards.get(signature) or _signatures.remember(
+        forwards, signature, x, lambda: _route_forward(x, w, bias, rest)
     )
-    if isinstance(launch, Refusal):
-        return _launch.delegate(launch, _stock.forward, x, w, bias, *rest)
-    return _launch.run(launch, x, w, bias, lambda a, b, bias: _stock.forward(a, b, bias, *rest))
+    if isinstance(found, Refusal):
+        return _launch.delegate(found, _stock.forward, x, w, bias, *rest)
+    return _launch.run(found.launch, x, w, bias, found.stock)
 
 
 def _choose_kernels(
@@ -160,27 +207,30 @@ def _choose_kernels(
     return [input, weight, wanted[2] and weight]
 
 
-def backward(
-    dy: Tensor, x: Tensor, w: Tensor, geometry: Sequence[Any], wanted: Sequence[bool]
-) -> Any:
-    """The gradients of the input, the weight and the bias, as far as they are wanted."""
-    signature = _signature(x, w, dy, geometry)
-    launches = _backwards.get(signature) or _signatures.remember(
-        _backwards, signature, x, lambda: describe_backward(dy, x, w, Geometry(*geometry))
+def backward(dy: Tensor, x: Tensor, w: Tensor, bias_sizes: object, *rest: Any) -> Any:
+    """The gradients of the input, the weight and the bias, as far as they are wanted.
+
+    `rest` is the geometry, and after that a list that says which are.
+    """
+    signature = _signatures.signature("conv", dy, x, w, rest)
+    found = backwards.get(signature) or _signatures.remember(
+        backwards, signature, x, lambda: _route_backward(dy, x, w, rest)
     )
-    if isinstance(launches, Refusal):
-        return _launch.delegate(launches, _stock.backward, dy, x, w, geometry, wanted)
+    geometry, wanted = rest[:6], rest[6]
+    if isinstance(found, Refusal):
+        return _launch.delegate(found, _stock.backward, dy, x, w, geometry, wanted)
+    launches = found.launches
     if launches.input.a_strides is not None:  # one copy serves both passes
-        dy = _launch.with_strides(dy, launches.input.a_strides)
-        return backward(dy, x, w, geometry, wanted)
+        return backward(_launch.with_strides(dy, launches.input.a_strides), x, w, None, *rest)
 
     by_stock = _choose_kernels(launches, dy, x, w, geometry, wanted)
     dx = dw = dbias = None
     if by_stock[0] or by_stock[1]:
+        theirs = list(itertools.compress(launches, by_stock))
         try:
-            dx, dw, dbias = _stock.backward(dy, x, w, geometry, by_stock)
+            dx, dw, dbias = _launch.run_stock(theirs, _stock.backward, dy, x, w, geometry, by_stock)
         except (RuntimeError, MemoryError) as error:
-            _launch.note_stock_failure(list(itertools.compress(launches, by_stock)), error)
+            _launch.note_stock_failure(theirs, error)
             by_stock = [False] * 3
     # Some of PyTorch's kernels return gradients that they were not asked for.
     if not by_stock[0]:

@@ -12,7 +12,7 @@ from .. import _native
 from .._problems import DTYPES, Sizes
 from .._settings import Settings, why_unavailable
 from .._warnings import note_delegation, warn_once
-from . import _stock
+from . import _profiling, _stock
 
 Allocation = tuple[int, Tensor]
 Stock = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # PyTorch's own kernel on a, b and bias
@@ -26,7 +26,7 @@ _MOST_THREADS = 1024  # that the library takes
 _MOST_KEPT_BYTES = 64 << 20
 
 # From this size on, malloc maps fresh pages for every tensor. Huge ones fault in far sooner.
-_ALWAYS_FRESH_BYTES = 32 << 20
+ALWAYS_FRESH_BYTES = 32 << 20
 
 _CPU = torch.device("cpu")
 
@@ -114,6 +114,11 @@ def _prepared(tensor: Tensor, strides: Sizes | None, alignment: int) -> Tensor:
     return memory.as_strided(tensor.shape, tensor.stride())
 
 
+def is_packed(launch: Launch, bias: Tensor | None) -> bool:
+    """Whether no operand needs a copy for its strides."""
+    return not (launch.a_strides or launch.b_strides) and (bias is None or bias.is_contiguous())
+
+
 def _operands(
     launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, alignment: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -131,7 +136,7 @@ def _native_call(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, out:
 
 def new_result(launch: Launch, a: Tensor) -> Tensor:
     out = a.new_empty_strided(launch.out_shape, launch.out_strides)
-    if launch.device < 0 and out.nbytes >= _ALWAYS_FRESH_BYTES:
+    if launch.device < 0 and out.nbytes >= ALWAYS_FRESH_BYTES:
         _native.advise_huge_pages(out.data_ptr(), out.nbytes)
     return out
 
@@ -141,7 +146,7 @@ def _plan(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, stock: Stoc
     a, b, bias = _operands(launch, a, b, bias, _VECTOR_BYTES)
     out = new_result(launch, a)
 
-    def run_stock() -> bool:
+    def rival() -> bool:
         try:
             stock(a, b, bias)
         except (RuntimeError, MemoryError):
@@ -149,7 +154,8 @@ def _plan(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, stock: Stoc
         return True
 
     peak = 0 if launch.device < 0 else torch.cuda.max_memory_allocated(launch.device)
-    return _native.plan(_native_call(launch, a, b, bias, out), run_stock, peak)
+    with _profiling.planning():
+        return _native.plan(_native_call(launch, a, b, bias, out), rival, peak)
 
 
 def yields_to_stock(
@@ -159,6 +165,14 @@ def yields_to_stock(
     stream = 0 if launch.device < 0 else _raw_stream(launch.device)
     answer = _native.yields_to_rival(launch.device, launch.request, stream)
     return _plan(launch, a, b, bias, stock) if answer is None else answer
+
+
+def run_stock(launches: Sequence[Launch], kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the kernel of PyTorch's that has won these launches."""
+    if not _profiling.is_on():
+        return kernel(*arguments)
+    with _profiling.stock_range([launch.line for launch in launches]):
+        return kernel(*arguments)
 
 
 def note_stock_failure(launches: Sequence[Launch], error: BaseException) -> None:
@@ -180,10 +194,11 @@ def run_ours(
     alpha: float = 1,
     beta: float = 0,
 ) -> Tensor:
-    a, b, bias = _operands(launch, a, b, bias, alignment_for(a))
+    addresses = a.data_ptr() | b.data_ptr() | (0 if bias is None else bias.data_ptr())
+    if not is_packed(launch, bias) or addresses % _VECTOR_BYTES:
+        a, b, bias = _operands(launch, a, b, bias, alignment_for(a))
     out = new_result(launch, a) if out is None else out
-    arguments: Any = *_native_call(launch, a, b, bias, out), alpha, beta
-    _native.run(*arguments)
+    _profiling.run(*_native_call(launch, a, b, bias, out), alpha, beta)
     return out
 
 
@@ -191,7 +206,7 @@ def run(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, stock: Stock)
     """By the faster kernel, and by ours if PyTorch's fails."""
     if yields_to_stock(launch, a, b, bias, stock):
         try:
-            return stock(a, b, bias)
+            return run_stock((launch,), stock, a, b, bias)  # type: ignore[no-any-return]
         except (RuntimeError, MemoryError) as error:
             note_stock_failure([launch], error)
     return run_ours(launch, a, b, bias)

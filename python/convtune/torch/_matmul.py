@@ -97,7 +97,7 @@ def _run(
     launch, bias = product.launch, addend if product.has_bias else None
     if _launch.yields_to_stock(launch, a, b, bias, _stock.product):
         try:
-            return _stock.product(a, b, addend, out, beta, alpha)
+            return _launch.run_stock((launch,), _stock.product, a, b, addend, out, beta, alpha)
         except (RuntimeError, MemoryError) as error:
             _launch.note_stock_failure([launch], error)
     if addend is None or product.has_bias or beta == 0:

@@ -29,6 +29,8 @@ def _define(
     tangent: Callable[..., Tensor],
 ) -> Callable[..., Tensor]:
     """Registers an operator whose first three arguments are tensors, and returns a caller."""
+    if _stock.why_unsupported():
+        return stock
     name = _library.define(
         schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
     )
@@ -92,8 +94,8 @@ def _stock_gradient(dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Any:
 
 def _find_gradient(dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Any:
     *geometry, which = rest
-    wanted = which == _INPUT, which == _WEIGHT, False
-    return _convolution.backward(dy, x, w, geometry, wanted)[which]
+    wanted = [which == _INPUT, which == _WEIGHT, False]
+    return _convolution.backward(dy, x, w, None, *geometry, wanted)[which]
 
 
 def _gradient_derivatives(

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from .. import _native
 from .._settings import Enabled, Math, Mode, Settings, is_disabled, read_settings
 from .._warnings import warn_once
-from . import _convolution, _launch, _matmul, _stock
+from . import _convolution, _launch, _matmul, _profiling, _signatures, _stock
 
 Operators = tuple[str, ...]
 
@@ -22,24 +22,35 @@ _retired: collections.deque[list[Any]] = collections.deque(maxlen=1024)
 _switching = threading.RLock()
 
 
-def _backward(dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Any, *rest: Any) -> Any:
-    return _convolution.backward(dy, x, w, rest[:6], rest[6])
-
-
 def _kernel(operator: str, key: str) -> Callable[..., Any]:
     _stock.kernel(operator, key)  # while it is still in its place
     if operator in _stock.PRODUCTS:
         return _matmul.kernel(operator, key)
-    if operator == "_convolution":
-        return _stock.hide_from_dynamo(_convolution.forward)
-    return _stock.hide_from_dynamo(_backward)
+    is_forward = operator == "_convolution"
+    return _stock.hide_from_dynamo(_convolution.forward if is_forward else _convolution.backward)
+
+
+def _put_behind_compiled_kernels() -> bool:
+    """False before PyTorch 2.14, and if another package has a kernel that ours would bypass."""
+    to_int32 = _stock.find("_C._dynamo.guards._torchinductor_thputils_unpack_int")
+    if not to_int32 or any(_stock.has_own_kernel(each, "CPU") for each in _stock.CONVOLUTIONS):
+        return False
+    return _native.override_kernels(
+        (_kernel("_convolution", "CPU"), _convolution.forwards),
+        (_kernel("convolution_backward", "CPU"), _convolution.backwards),
+        _signatures.readers("conv", True),
+        _profiling.is_on,
+        _stock.hide_from_dynamo(_launch._host_workspace),
+        to_int32,
+    )
 
 
 def _override(operators: Operators) -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
+    is_compiled = operators == _stock.CONVOLUTIONS and _put_behind_compiled_kernels()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for operator, key in itertools.product(operators, _stock.KEYS):
+        for operator, key in itertools.product(operators, ["CUDA"] if is_compiled else _stock.KEYS):
             # Where Triton is installed, PyTorch itself overrides bmm from Python.
             library.impl(operator, _kernel(operator, key), key, allow_override=True)
     return library
@@ -54,6 +65,8 @@ def _switch(wanted: list[Operators], settings: Settings) -> None:
             places = itertools.product(operators, _stock.KEYS)
             _retired.append([_stock.current_kernel(*place) for place in places])
             _libraries.pop(operators)._destroy()
+            if operators == _stock.CONVOLUTIONS:
+                _native.restore_kernels()
         _launch.settings = settings
 
 

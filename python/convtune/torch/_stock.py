@@ -9,9 +9,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._settings import Rival
 
 Operation = Literal["conv", "matmul"]  # as PyTorch's precision flags name them
+Readers = tuple[Callable[[], object], ...]
 
 KEYS = ("CPU", "CUDA")
 # aten::convolution calls the first of these. The tracer is paused only from there on.
@@ -21,6 +23,7 @@ PRODUCTS = ("mm", "addmm", "bmm", "mm.out", "addmm.out", "bmm.out")
 
 _PRIVATE_NAMES = (
     "_C._AutoDispatchBelowAutograd",
+    "_C._SafeKernelFunction.call_boxed",
     "_C._conv_determine_backend_memory_format",
     "_C._dispatch_has_kernel_for_dispatch_key",
     "_C._get_cudnn_benchmark",
@@ -30,19 +33,30 @@ _PRIVATE_NAMES = (
     "_C._get_fp32_precision_getter",
     "_C._get_mkldnn_enabled",
     "_C._select_conv_backend",
+    "_ops.OpOverload.redispatch",
+    "DispatchKey",
     "DispatchKeySet",
+    "Tag.needs_exact_strides",
+    "Tag.pt2_compliant_tag",
     "library.Library._destroy",
     "library.get_kernel",
+    *(f"ops.aten.{operator}" for operator in CONVOLUTIONS),
 )
+
+
+def find(name: str) -> Any:
+    """torch.NAME, or None if this PyTorch lacks it."""
+    found: Any = torch
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 @functools.cache
 def why_unsupported() -> str | None:
     """Why convtune cannot work with this PyTorch."""
     for name in _PRIVATE_NAMES:
-        try:
-            functools.reduce(getattr, name.split("."), torch)
-        except AttributeError:
+        if find(name) is None:
             return f"PyTorch {torch.__version__} has no torch.{name}"
     return None
 
@@ -52,15 +66,23 @@ def current_kernel(operator: str, key: str) -> Any:
 
 
 @functools.cache
+def has_own_kernel(operator: str, key: str) -> bool:
+    """Whether, before any override of ours, the key had one in place of that which all share."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key)
+
+
+@functools.cache
 def kernel(operator: str, key: str) -> Callable[..., Any]:
     """The kernel from before any override, which therefore asks for it first."""
-    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key):
+    if has_own_kernel(operator, key):
         keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
         return functools.partial(current_kernel(operator, key).call_boxed, keys)
     # call_boxed holds the GIL throughout. A kernel that all devices share also serves the empty set
     # of keys, which no override touches, and a redispatch lets other threads run.
     no_keys = torch.DispatchKeySet(torch.DispatchKey.Undefined)
-    return functools.partial(getattr(torch.ops.aten, operator).default.redispatch, no_keys)
+    overload = f"ops.aten.{operator}.default"
+    redispatch = find(f"{overload}._handle.redispatch_boxed") or find(f"{overload}.redispatch")
+    return functools.partial(redispatch, no_keys)
 
 
 def allows_tf32(operation: Operation) -> bool:
@@ -68,22 +90,36 @@ def allows_tf32(operation: Operation) -> bool:
     return torch._C._get_fp32_precision_getter("cuda", operation) == "tf32"
 
 
+def determinism_readers() -> Readers:
+    return torch._C._get_deterministic_algorithms, torch._C._get_cudnn_deterministic
+
+
 def is_deterministic() -> bool:
     return torch._C._get_deterministic_algorithms() or torch._C._get_cudnn_deterministic()
 
 
-def flags_for(x: Tensor, operation: Operation) -> tuple[object, ...]:
-    """The settings that steer PyTorch's choice of kernel, and so its speed and strides."""
-    if x.is_cpu:
-        precision = torch._C._get_fp32_precision_getter("mkldnn", operation)
-        return torch._C._get_mkldnn_enabled(), precision
+def flag_readers(operation: Operation, is_cpu: bool) -> Readers:
+    """For the settings that steer PyTorch's choice of kernel, and so its speed and strides."""
+    backend = "mkldnn" if is_cpu else "cuda"
+    precision = functools.partial(torch._C._get_fp32_precision_getter, backend, operation)
+    if is_cpu:
+        return torch._C._get_mkldnn_enabled, precision
     if operation == "matmul":
-        return (allows_tf32("matmul"),)
-    return torch._C._get_cudnn_enabled(), torch._C._get_cudnn_benchmark(), allows_tf32("conv")
+        return (precision,)
+    return torch._C._get_cudnn_enabled, torch._C._get_cudnn_benchmark, precision
 
 
-def forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Any:
-    """Takes the arguments of aten::_convolution, or of aten::convolution."""
+def _through_c_abi(operator: str, backend: int, passes: int, arguments: Any) -> Any:
+    """The compiled kernels' way, and so the one to time. None leaves the call to the binding."""
+    if has_own_kernel(operator, "CPU"):
+        return None
+    return _native.run_stock(operator != "_convolution", backend, passes, arguments)
+
+
+def forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any, backend: int = 0) -> Any:
+    """Takes the arguments of aten::_convolution or aten::convolution, and any _routes.Backend."""
+    if backend and (found := _through_c_abi("_convolution", backend, 1, (x, w, bias, *rest))):
+        return found[0]
     if not x.is_cpu and not x.is_cuda:
         return torch.convolution(x, w, bias, *rest)
     if len(rest) == 6:
@@ -95,7 +131,11 @@ def forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Any:
 def backward(
     dy: Tensor, x: Tensor, w: Tensor, geometry: Sequence[Any], wanted: Sequence[bool]
 ) -> Any:
-    arguments = dy, x, w, dy.shape[1:2] if wanted[2] else None, *geometry, wanted
+    arguments = dy, x, w, list(dy.shape[1:2]) if wanted[2] else None, *geometry, list(wanted)
+    if x.is_cpu and (wanted[1] or not wanted[2]):
+        passes = wanted[0] + 2 * wanted[1]
+        if found := _through_c_abi("convolution_backward", 0, passes, arguments):
+            return found
     if not x.is_cpu and not x.is_cuda:
         return torch.ops.aten.convolution_backward.default(*arguments)
     return kernel("convolution_backward", "CPU" if x.is_cpu else "CUDA")(*arguments)
@@ -164,8 +204,9 @@ def as_rival(x: Tensor, operation: Operation, math: str) -> Rival:
     # GNU OpenMP hangs in a forked child, where our kernels keep to one thread and PyTorch's do not.
     if os.getpid() != _unforked_process and x.is_cpu and torch.get_num_threads() > 1:
         return Rival()
+    flags = tuple(read() for read in flag_readers(operation, x.is_cpu))
     return Rival(
-        version=_version(x.is_cuda, flags_for(x, operation)),
+        version=_version(x.is_cuda, flags),
         is_incumbent=x.is_cuda or _has_head_start(x, operation),
         # On the CPU its bits change with the thread count.
         is_deterministic=x.is_cuda and is_deterministic(),
@@ -177,9 +218,10 @@ def hide_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 
     torch.compiler.disable would do too, but takes seconds to import and microseconds to call.
     """
-    frames: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    if not hasattr(frames, "set_code_exec_strategy"):
+    try:
+        frames: Any = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except AttributeError:
         return torch.compiler.disable(function)  # type: ignore[no-any-return]
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
