@@ -1,4 +1,4 @@
-/* The run as JSON Lines; docs/performance.md lists the fields. */
+/* The run as JSON Lines; docs/bench.md lists the fields. */
 #include "cli/json.h"
 #include "report.h"
 

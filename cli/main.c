@@ -27,7 +27,7 @@ static const command commands[] = {
      "  convtune tune job.txt --batch 1,8,32 --shard 0/4 --require-measured",
      MEASURING | CT_OPTIONS_TUNE, ct_command_tune},
     {"check", "WORKLOAD...", "run every applicable algorithm against the f64 reference",
-     "Runs every applicable algorithm and variant on random, positive and +-1 data.\n"
+     "Runs every applicable algorithm and variant on even and uneven data.\n"
      "Exits 1 if a result is wrong, or if nothing was checked.\n\n"
      "  convtune check tutorial --dtype bf16 --only 'cpu.*'",
      (CT_OPTIONS_COMMON & ~CT_OPTIONS_CHOICE) | CT_OPTIONS_SHARD | CT_OPTIONS_CHECK,
@@ -46,13 +46,14 @@ static const command commands[] = {
      "  list            show each problem's fastest algorithm\n"
      "  export FILE     write all records to one file, or to - for standard output\n"
      "  import FILE...  merge such files into the cache\n"
-     "  prune           remove damaged records and what dead writers left\n"
+     "  prune           remove damaged records and stray files, and limit the size\n"
      "  clear           remove all records",
      CT_OPTIONS_CACHE | CT_OPTIONS_JSON | CT_OPTIONS_PRUNE, ct_command_cache},
     {"import", "FILE...", "print the problem lines found in another tool's log",
-     "Finds the convolutions in XLA errors, HLO dumps, benchdnn lines and MIOpenDriver\n"
-     "logs, amid other text. FILE may be - for standard input. What it cannot\n"
-     "represent it names on standard error. Exits 2 if it found nothing usable.\n\n"
+     "Finds the convolutions in XLA's errors and HLO dumps, PyTorch's cuDNN errors,\n"
+     "oneDNN's verbose log, and benchdnn and MIOpenDriver lines, amid other text.\n"
+     "FILE may be - for standard input. What it cannot represent it names on standard\n"
+     "error. Exits 2 if it found nothing usable.\n\n"
      "  convtune import error.log | convtune tune -",
      CT_OPTIONS_JSON, ct_command_import},
     {"workloads", "[WORKLOAD...]", "list the built-in workloads, or print a workload's rows",

@@ -23,7 +23,7 @@ find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 set(tested TESTED_BUILD=${PROJECT_BINARY_DIR} TESTED_LIBRARY=$<TARGET_FILE:convtune>
            TESTED_COMMAND=$<TARGET_FILE:convtune_cli> CMAKE=${CMAKE_COMMAND}
            COMPILER=${CMAKE_C_COMPILER})
-foreach(name install layering limits)
+foreach(name install layering limits manual)
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest test_${name}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS release TIMEOUT 900 ENVIRONMENT "${tested}")
