@@ -2,7 +2,8 @@
 
 torchrun --standalone --nproc-per-node 2 torch_unet_ddp.py
 
-With --list it prints the job's problems without running them, for `convtune tune`.
+With --list it prints the job's problems without running them, for `convtune tune`. With --compile
+it uses the backend of torch.compile in place of enable().
 """
 
 import argparse
@@ -62,6 +63,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--list", action="store_true", help="print the workload and stop")
+    parser.add_argument("--compile", action="store_true", help="also fuse the activations")
     arguments = parser.parse_args()
 
     device = torch.device("cpu")
@@ -74,14 +76,18 @@ def main() -> None:
         print(convtune.torch.list_problems(model, batch), end="")
         return
 
-    convtune.torch.enable()
+    if not arguments.compile:
+        convtune.torch.enable()
 
     # Imported any later, as DDP would, it keeps the group for good, whose threads can then abort
     # the process as it exits.
     importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("gloo")
     rank = distributed.get_rank()
-    losses = train(DistributedDataParallel(model), arguments.steps, device, rank)
+    model = DistributedDataParallel(model)
+    if arguments.compile:
+        model = torch.compile(model, backend="convtune")
+    losses = train(model, arguments.steps, device, rank)
     sys.stdout.write(json.dumps({"rank": rank, "losses": losses, "stats": convtune.stats()}) + "\n")
     if rank == 0:
         print(convtune.report(), file=sys.stderr)

@@ -1,225 +1,211 @@
-"""Times whole training steps of torchvision's models, by turns with and without convtune.
+"""Times a whole training step by our best way and by stock's best way, in turns in one process.
 
-"ours" is our own kernels alone, tuned. "default" is a plain enable() on a warm cache, where a
-vendor's kernel or PyTorch's own may win a layer. The name `tiny` is a model of one convolution, and
-`overhead` times a cached call of a tiny convolution beside an empty override instead.
+Stock PyTorch's ways are `eager` and `inductor`, and ours are `enabled` and `convtune`, the backend
+of torch.compile. Each comes in both layouts, as in `inductor-nhwc`. The model `jax` is ResNet-18 in
+JAX, whose ways are `xla` and `enabled`.
 """
 
 import argparse
 import contextlib
+import fnmatch
+import functools
 import json
+import math
+import os
+import resource
 import statistics
-import subprocess
 import sys
 import time
-import timeit
-from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
-from torch.nn import functional
+from enabled_step import positive
+from models import make_job
 
 import convtune
 import convtune.torch
 
-FORMATS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
-
-Step = Callable[[], torch.Tensor]
-Settings = dict[str, Any]  # the arguments of enable()
-
-
-def make_model(name: str) -> tuple[nn.Module, int]:
-    """The model, and the size of its images."""
-    if name == "tiny":
-        layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 6 * 6, 1000)
-        return nn.Sequential(*layers), 8
-    import torchvision
-
-    return torchvision.models.get_model(name), 224
+TABLE = "mobilenet_v2", "resnet50", "unet3d", "vae"
+STOCK, OURS = ("eager", "inductor", "xla"), ("enabled", "convtune")
+# The heap grows for a few steps, and fresh pages are slow.
+WARM_STEPS = 2
 
 
-def make_step(name: str, layout: str, options: argparse.Namespace) -> Step:
-    torch.manual_seed(0)
-    place: dict[str, Any] = {"device": options.device, "memory_format": FORMATS[layout]}
-    model, size = make_model(name)
-    model.to(**place)
-    images = torch.randn(options.batch, 3, size, size).to(**place)
-    labels = torch.randint(1000, (options.batch,), device=options.device)
+class Way(NamedTuple):
+    step: Callable[[], float]  # returns the loss
+    held_bytes: Callable[[], int] | None = None
+
+
+def torch_way(model_name: str, way: str, options: argparse.Namespace) -> Way:
+    kind, layout = way.split("-")
+    model, inputs, loss_of = make_job(model_name, options.batch, options.device)
+    if layout == "nhwc":
+        order = torch.channels_last if inputs.dim() == 4 else torch.channels_last_3d
+        place: dict[str, Any] = {"memory_format": order}
+        model, inputs = model.to(**place), inputs.to(**place)
+    run: Callable[..., Any] = model
+    if kind in ("inductor", "convtune"):
+        fusing: Any = {"convtune.fuse": True} if options.fuse and kind == "convtune" else None
+        run = torch.compile(model, backend=kind, dynamic=False, options=fusing)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
-    def step() -> torch.Tensor:
-        optimizer.zero_grad()
-        with torch.autocast(options.device, torch.bfloat16, enabled=options.autocast):
-            loss = functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        if options.device == "cuda":
-            torch.cuda.synchronize()
-        return loss
+    def step() -> float:
+        with convtune.torch.enable() if kind == "enabled" else contextlib.nullcontext():
+            optimizer.zero_grad()
+            with torch.autocast(options.device, torch.bfloat16, enabled=options.autocast):
+                loss = loss_of(run(inputs))
+            loss.backward()
+            optimizer.step()
+        return loss.item()  # which waits for a GPU
 
-    return step
+    def held_bytes() -> int:
+        """What autograd keeps for the backward pass, beyond the model and its inputs."""
+        sizes = {}
+
+        def note(tensor: torch.Tensor) -> torch.Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            step()
+        for tensor in (inputs, *model.parameters(), *model.buffers()):
+            sizes.pop(tensor.untyped_storage().data_ptr(), None)
+        return sum(sizes.values())
+
+    return Way(step, held_bytes)
 
 
-def seconds_of(step: Step, settings: Settings | None) -> float:
-    """Stock PyTorch's, if there are no settings."""
-    with contextlib.nullcontext() if settings is None else convtune.torch.enable(**settings):
-        start = time.perf_counter()
-        loss = step()
-        seconds = time.perf_counter() - start
-    if not loss.isfinite():
-        raise SystemExit(f"the loss is {loss.item()} in a step with the settings {settings}")
-    return seconds
+def jax_way(way: str, options: argparse.Namespace) -> Way:
+    from jax_step import compile_step
+
+    with convtune.jax.enable() if way == "enabled" else contextlib.nullcontext():
+        return Way(compile_step(options.batch or 8))
 
 
-def pretune(step: Step, device: str) -> None:
-    """Only the command tries experimental algorithms. A program takes them from the cache."""
+def make_ways(name: str, options: argparse.Namespace) -> dict[str, Way]:
+    if name == "jax":
+        return {way: jax_way(way, options) for way in ("xla", "enabled")}
+    names = [f"{kind}-{each}" for kind in (*STOCK[:2], *OURS) for each in ("nchw", "nhwc")]
+    chosen = [way for way in names if any(fnmatch.fnmatch(way, glob) for glob in options.ways)]
+    has_both = all(any(way.startswith(side) for way in chosen) for side in (STOCK, OURS))
+    if not chosen or not (has_both or options.compile_only):
+        raise SystemExit(f"--ways must select one of stock's and one of ours: {', '.join(names)}")
+    torch.compiler.reset()
+    return {way: torch_way(name, way, options) for way in chosen}
+
+
+def plan_in_mode(mode: str) -> None:
+    os.environ["CONVTUNE_MODE"] = mode
     convtune.reset()
-    seconds_of(step, {"mode": "estimate", "only": f"{device}.*"})
-    lines = "".join(f"{row.problem}\n" for row in convtune.rows())
-    command = [sys.executable, "-m", "convtune", "tune", f"--device={device}", "-"]
-    command += [f"--threads={torch.get_num_threads()}", f"--only={device}.*,!{device}.safe"]
-    if device == "cuda":
-        torch.cuda.empty_cache()
-    subprocess.run(command, input=lines, text=True, stdout=sys.stderr, check=True)
 
 
-def describe_step(step: Step, settings: Settings, options: argparse.Namespace) -> dict[str, Any]:
-    """What runs in one step of a new process."""
-    convtune.reset()
-    seconds_of(step, settings)
-    calls: Counter[str] = Counter()
-    for row in convtune.rows():
-        parts = row.algorithm.partition("@")[0].split(".")
-        calls[".".join(parts[: 2 if parts[0] == options.device else 1])] += row.calls
-    untuned = sum(row.calls for row in convtune.rows() if row.source not in ("measured", "cached"))
-    if options.report:
-        print(convtune.report(), file=sys.stderr if options.json else sys.stdout)
-    delegated = convtune.stats()["delegated"]
-    return {"calls": dict(calls.most_common()), "untuned": untuned, "delegated": delegated}
+def timed(name: str, way: Way) -> tuple[float, int]:
+    """One step's seconds and page faults."""
+    faults, start = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.perf_counter()
+    loss = way.step()
+    seconds = time.perf_counter() - start
+    if not math.isfinite(loss):
+        raise SystemExit(f"the loss is {loss} in a step of {name}")
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
 
 
-def time_by_turns(
-    step: Step, sides: dict[str, Settings | None], options: argparse.Namespace
-) -> dict[str, list[float]]:
-    for settings in sides.values():  # the heap grows for a few steps, and fresh pages are slow
-        seconds_of(step, settings)
-    times: dict[str, list[float]] = {name: [] for name in sides}
-    order, end = list(sides), time.perf_counter() + options.seconds
-    while len(times[order[0]]) < options.rounds or time.perf_counter() < end:
+def time_by_turns(ways: dict[str, Way], options: argparse.Namespace) -> dict[str, Any]:
+    for name in list(ways) * WARM_STEPS:
+        timed(name, ways[name])
+    steps: dict[str, list[tuple[float, int]]] = {name: [] for name in ways}
+    order, end = list(ways), time.perf_counter() + options.seconds
+    while len(steps[order[0]]) < options.rounds or time.perf_counter() < end:
         for name in order:
-            times[name].append(seconds_of(step, sides[name]))
+            steps[name].append(timed(name, ways[name]))
         order.append(order.pop(0))
-    return times
+    return steps
 
 
-def compare(step: Step, options: argparse.Namespace) -> dict[str, Any]:
-    """Each contender's `ratio` is the median over rounds of the stock time over its own."""
-    contenders: dict[str, Settings] = {
-        "ours": {"mode": "measure", "only": f"{options.device}.*"},
-        "default": {},
-    }
-    result: dict[str, Any] = {
-        name: describe_step(step, settings, options) for name, settings in contenders.items()
-    }
-    times = time_by_turns(step, {"stock": None, **contenders}, options)
-    for name in contenders:
-        ratios = [stock / own for stock, own in zip(times["stock"], times[name], strict=True)]
-        result[name] |= {
-            "seconds": statistics.median(times[name]),
-            "ratio": statistics.median(ratios),
+def summarize(steps: dict[str, Any], held: dict[str, int]) -> dict[str, Any]:
+    """`ratio` is the median over rounds of stock's best way's time over that of our best way."""
+    ways = {
+        name: {
+            "seconds": statistics.median(seconds for seconds, _ in each),
+            "page_faults": statistics.median(faults for _, faults in each),
+            "held_bytes": held.get(name),
         }
-        result[name] |= {"lowest": min(ratios), "highest": max(ratios)}
-    return result | {"stock_seconds": statistics.median(times["stock"]), "rounds": len(ratios)}
+        for name, each in steps.items()
+    }
+
+    def best(kinds: tuple[str, ...]) -> str | None:
+        names = [name for name in ways if name.startswith(kinds)]
+        return min(names, key=lambda name: ways[name]["seconds"], default=None)
+
+    stock, ours, inductor = str(best(STOCK)), str(best(OURS)), best(("inductor",))
+    ratios = [theirs[0] / own[0] for theirs, own in zip(steps[stock], steps[ours], strict=True)]
+    row: dict[str, Any] = {"stock": stock, "ours": ours, "ratio": statistics.median(ratios)}
+    row |= {"lowest": min(ratios), "highest": max(ratios), "rounds": len(ratios), "ways": ways}
+    return row | {"held_against_inductor": inductor and held[ours] / held[inductor]}
 
 
 def format_row(row: dict[str, Any]) -> str:
-    lines = [f"stock {row['stock_seconds'] * 1e3:.1f} ms, {row['rounds']} rounds"]
-    for name in ("ours", "default"):
-        side = row[name]
-        lines.append(
-            f"  {name:8}{side['seconds'] * 1e3:.1f} ms, {side['ratio']:.2f}x ({side['lowest']:.2f} "
-            f"to {side['highest']:.2f}); {side['untuned']} calls untuned, {side['delegated']} "
-            "delegated"
-        )
+    lines = [
+        f"{row['model']}, {row['threads']} threads: {row['ours']} is {row['ratio']:.2f}x "
+        f"{row['stock']} ({row['lowest']:.2f} to {row['highest']:.2f} in {row['rounds']} rounds)"
+    ]
+    if row["held_against_inductor"]:
+        lines[0] += f", and holds {row['held_against_inductor']:.2f} of Inductor's memory"
+    for name, way in row["ways"].items():
+        held = f", {way['held_bytes'] / 2**20:.0f} MiB held" if way["held_bytes"] else ""
+        faults = f"{way['page_faults']:.0f} page faults"
+        lines.append(f"  {name:14}{way['seconds'] * 1e3:8.1f} ms, {faults}{held}")
     return "\n".join(lines)
 
 
-def benchmark(name: str, layout: str, options: argparse.Namespace) -> bool:
-    """Prints a row, and returns whether the default is fast enough."""
-    step, threads = make_step(name, layout, options), torch.get_num_threads()
-    title = f"{name} {layout}, threads={threads}"
-    if options.pretune:
-        pretune(step, options.device)
-    convtune.reset()
-    first = seconds_of(step, {"mode": "measure"})
-    tuning = f"{title}: measured {convtune.stats()['measured']} in {first:.1f} s"
-    print(tuning, file=sys.stdout if options.tune_only else sys.stderr, flush=True)
-    if options.tune_only:
-        return True
-    row = {"model": name, "layout": layout, "device": options.device, "threads": threads}
-    row |= {"cudnn": torch.backends.cudnn.version() if options.device == "cuda" else None}
-    result = row | compare(step, options)
-    print(json.dumps(result) if options.json else f"{title}: {format_row(result)}", flush=True)
-    return bool(result["default"]["ratio"] >= options.at_least)
+def benchmark(name: str, options: argparse.Namespace) -> None:
+    say = functools.partial(print, file=sys.stderr, flush=True)
+    plan_in_mode("estimate")
+    ways = make_ways(name, options)
+    held = {}
+    for way, each in ways.items():
+        say(f"{name}, {way}: the first step took {timed(way, each)[0]:.1f} s")
+        if each.held_bytes and not options.compile_only:
+            held[way] = each.held_bytes()
+    if options.compile_only:
+        return
+    if options.pause:
+        say(f"{name} is compiled; Enter starts the timing")
+        sys.stdin.readline()
+    plan_in_mode(options.mode)
+    row = {"model": name, "device": options.device, "threads": torch.get_num_threads()}
+    row |= summarize(time_by_turns(ways, options), held)
+    if options.report:
+        say(convtune.report())
+    say(f"{name}: tuning took {convtune.stats()['tuning_seconds']:.1f} s")
+    print(json.dumps(row) if options.json else format_row(row), flush=True)
 
 
-def overhead(device: str) -> None:
-    """The empty override returns a tensor made in advance; ours also allocates and convolves."""
-    x, w = torch.randn(1, 1, 4, 4, device=device), torch.randn(1, 1, 1, 1, device=device)
-
-    def microseconds() -> float:
-        return min(timeit.repeat(lambda: functional.conv2d(x, w), number=1000, repeat=3)) * 1e3
-
-    empty, ours = [], []
-    for _ in range(10):
-        library = torch.library.Library("aten", "IMPL")
-        library.impl("convolution", lambda x, *rest: x, device.upper())
-        empty.append(microseconds())
-        del library
-        with convtune.torch.enable(mode="measure", only=f"{device}.*"):
-            ours.append(microseconds())
-    print(f"overhead: empty override {min(empty):.1f} us, convtune {min(ours):.1f} us")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
-    return int(text)
-
-
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("models", nargs="+", help="such as resnet18, or overhead")
-    add("--layout", choices=FORMATS, help="default: both")
-    add("--batch", type=positive, default=8)
-    add("--device", choices=("cpu", "cuda"), default="cpu")
-    add("--threads", type=positive, nargs="+", help="a row for each; default: PyTorch's")
+    add("models", nargs="*", help=f"torchvision's, timm:NAME or jax; default: {' '.join(TABLE)}")
+    add("--ways", type=lambda text: text.split(","), default=["*"], help="globs with commas")
+    add("--batch", type=positive, help="default: 2 for unet3d and vae, and else 8")
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="PyTorch's")
+    add("--threads", type=positive, default=torch.get_num_threads(), help="PyTorch's")
     add("--autocast", action="store_true", help="in bf16; without it, a GPU uses TF32")
-    add("--seconds", type=float, default=8, help="of timing, for each row")
-    add("--rounds", type=positive, default=5, help="the fewest, for each row")
-    add("--pretune", action="store_true", help="run `convtune tune` first, which tries more")
-    add("--tune-only", action="store_true", help="fill the cache and stop")
+    add("--fuse", action="store_true", help="also where the backend would not, as on a GPU")
+    add("--mode", choices=("measure", "cached", "estimate"), default="measure", help="the tuner's")
+    add("--seconds", type=float, default=8, help="of timing, for each model")
+    add("--rounds", type=positive, default=5, help="the fewest, for each model")
+    add("--compile-only", action="store_true", help="fill Inductor's cache and stop")
+    add("--pause", action="store_true", help="wait for Enter between compiling and timing")
     add("--report", action="store_true", help="also print each problem")
     add("--json", action="store_true", help="print each model's row as a line of JSON")
-    add("--at-least", type=float, default=0, help="fail if the default is below this ratio")
     options = parser.parse_args()
 
     torch.backends.cudnn.benchmark = True
-    print(f"PyTorch {torch.__version__}, batch {options.batch}", file=sys.stderr)
-    fast_enough = []
-    for threads in options.threads or [torch.get_num_threads()]:
-        torch.set_num_threads(threads)
-        for name in options.models:
-            if name == "overhead":
-                overhead(options.device)
-            else:
-                layouts = [options.layout] if options.layout else FORMATS
-                fast_enough += [benchmark(name, layout, options) for layout in layouts]
-    return int(not all(fast_enough))
+    torch.set_num_threads(options.threads)
+    print(f"PyTorch {torch.__version__}", file=sys.stderr)
+    for name in options.models or TABLE:
+        benchmark(name, options)
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

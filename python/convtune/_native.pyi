@@ -27,11 +27,14 @@ def run(
     allocate: Callable[[int], tuple[int, object] | None],
     alpha: float = 1,
     beta: float = 0,
+    slope: float = 0.01,
+    fused: dict[str, int] = ...,
     /,
 ) -> None:
     """Runs the request's plan on these addresses without the GIL, and makes one if there is none.
 
     `allocate` gives an address and the object that owns it, or None if it is out of memory.
+    `fused` has the address of each further member of convtune_run_args that the problem takes.
     """
 
 def yields_to_rival(device: int, request: bytes, stream: int, /) -> bool | None:

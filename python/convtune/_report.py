@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
-from . import _warnings
-from ._tables import Table, for_notebook
+from . import _fusions, _warnings
+from ._tables import Table, escaped, for_notebook
 
 on_reset: list[Callable[[], None]] = [_warnings.forget]
 
@@ -86,20 +86,23 @@ class Report(str):
     """A table's text, which a prompt shows without quotes and a notebook shows as a table."""
 
     _table: Table
+    _fused: str
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return for_notebook(self._table.html())
+        return for_notebook(self._table.html() + (self._fused and f"<p>{escaped(self._fused)}</p>"))
 
 
 def report() -> Report:
-    """`rows` as a table. Its times are the tuner's, for one call."""
+    """`rows` as a table, and what they fuse. Its times are the tuner's, for one call."""
     heading = ("calls", "ms", "MiB", "device", "algorithm", "source", "problem")
-    table = Table(heading, ">>><<<<", list(map(_cells, rows())))
-    text = Report(table.text())
-    text._table = table
+    found = rows()
+    table = Table(heading, ">>><<<<", list(map(_cells, found)))
+    fused = _fusions.summary((row.problem, row.calls) for row in found)
+    text = Report(table.text() + (fused and f"\n\n{fused}"))
+    text._table, text._fused = table, fused
     return text
 
 

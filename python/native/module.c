@@ -9,6 +9,7 @@
 #include "python/native/xla.h"
 #include "python/native/xla_choice.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -80,16 +81,53 @@ static convtune_status plan_without_gil(ct_site_key key, ct_python_caller *calle
     return status;
 }
 
+/* clang-format off */
+#define FUSED_OPERAND(member) {#member, offsetof(convtune_run_args, member)}
+/* clang-format on */
+
+static const struct fused_operand {
+    const char *name;
+    size_t offset;
+} fused_operands[] = {
+    FUSED_OPERAND(residual),       FUSED_OPERAND(a_center),       FUSED_OPERAND(a_scale),
+    FUSED_OPERAND(a_shift),        FUSED_OPERAND(a_addend),       FUSED_OPERAND(a_addend_scale),
+    FUSED_OPERAND(b_center),       FUSED_OPERAND(b_scale),        FUSED_OPERAND(b_shift),
+    FUSED_OPERAND(b_addend),       FUSED_OPERAND(b_addend_scale), FUSED_OPERAND(gate_input),
+    FUSED_OPERAND(gate_center),    FUSED_OPERAND(gate_scale),     FUSED_OPERAND(gate_shift),
+    FUSED_OPERAND(scale_gradient), FUSED_OPERAND(shift_gradient), FUSED_OPERAND(mean),
+    FUSED_OPERAND(variance),       FUSED_OPERAND(bias_gradient),  {NULL, 0}};
+
+/* Reads a dictionary from members of convtune_run_args to addresses. */
+static int read_fused_operands(PyObject *addresses, void *args)
+{
+    PyObject *key = NULL, *address = NULL;
+    for (Py_ssize_t place = 0; PyDict_Next(addresses, &place, &key, &address);) {
+        const char *name = PyUnicode_AsUTF8AndSize(key, NULL);
+        if (!name)
+            return 0;
+        const struct fused_operand *operand = fused_operands;
+        while (operand->name && strcmp(operand->name, name) != 0)
+            operand++;
+        if (!operand->name)
+            PyErr_Format(PyExc_ValueError, "no fused operand is named %s", name);
+        if (!operand->name || !read_address(address, (char *)args + operand->offset))
+            return 0;
+    }
+    return 1;
+}
+
 /* Reads what `plan` and `run` both take first. */
 static int read_call(PyObject *call, ct_site_key *key, convtune_run_args *args,
                      PyObject **allocator)
 {
     *args = (convtune_run_args){.size = sizeof *args};
     args->alpha = convtune_real(1);
-    return PyArg_ParseTuple(call, "iO&O&O&O&O&O&O|dd", &key->device, read_request, key,
+    args->slope = convtune_real(0.01);
+    return PyArg_ParseTuple(call, "iO&O&O&O&O&O&O|dddO&", &key->device, read_request, key,
                             read_address, &args->a, read_address, &args->b, read_address,
                             &args->out, read_address, &args->bias, read_address, &args->stream,
-                            allocator, &args->alpha.value, &args->beta);
+                            allocator, &args->alpha.value, &args->beta, &args->slope.value,
+                            read_fused_operands, args);
 }
 
 static PyObject *yields_to_rival(PyObject *module, PyObject *arguments)

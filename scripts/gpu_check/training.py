@@ -1,4 +1,4 @@
-"""The stages that time whole training steps, with python/benchmarks/training_step.py."""
+"""The stages that time whole training steps, with python/benchmarks/enabled_step.py."""
 
 import math
 import sys
@@ -19,7 +19,7 @@ STEP_HEADING = ("stock ms", "ours ms", "ratio", "default ms", "ratio")
 
 
 def _benchmark(context: Context, name: str, *arguments: object) -> Job:
-    script = ROOT / "python/benchmarks/training_step.py"
+    script = ROOT / "python/benchmarks/enabled_step.py"
     return context.job(name, sys.executable, script, "--json", *arguments, patience=math.inf)
 
 

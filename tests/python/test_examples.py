@@ -44,10 +44,10 @@ def test_flax_cnn_follows_the_stock_curve(monkeypatch, capsys):
     assert (result["stats"]["calls"], result["stats"]["delegated"]) == (5 * STEPS, 0)
 
 
-def train_ranks(**variables):
+def train_ranks(*options, **variables):
     launch = ["torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    arguments = [UNET, f"--steps={STEPS}", f"--device={DEVICE}"]
+    arguments = [UNET, f"--steps={STEPS}", f"--device={DEVICE}", *options]
     variables |= {"OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo"}
     lines = run(sys.executable, "-m", *launch, *arguments, **variables).splitlines()
     return sorted(map(json.loads, lines), key=lambda result: result["rank"])
@@ -96,6 +96,13 @@ def test_unet_records_tunes_elsewhere_and_trains_without_measuring(tmp_path, mon
         counts = {"calls": 11 * STEPS, "delegated": 0, "fallbacks": 0, "measured": 0, "plans": 11}
         assert {name: ours["stats"][name] for name in counts} == counts
     assert len(ranks) == 2
+
+
+@only_in_full
+def test_the_compiled_unet_follows_the_stock_curve():
+    for ours, stock in zip(train_ranks("--compile"), stock_curves(load(UNET)), strict=True):
+        assert_follows(ours["losses"], stock)
+        assert ours["stats"]["calls"] == 11 * STEPS
 
 
 @only_in_full

@@ -44,7 +44,7 @@ def _is_channels_last(x: Tensor, w: Tensor, backend: Any) -> bool:
     return torch._C._conv_determine_backend_memory_format(x, w, backend) != torch.contiguous_format
 
 
-class _Layer:
+class Layer:
     """A call in convtune's terms, in which a transposed convolution is a data gradient."""
 
     def __init__(self, x: Tensor, w: Tensor, geometry: Geometry, channels_last: bool) -> None:
@@ -70,11 +70,13 @@ class _Layer:
             not self.transposed or all(extra[i] < max(stride[i], dilation[i]) for i in range(rank))
         )
 
-    def launch(self, pass_: Pass, a: Tensor, b: Tensor, out: Sizes, bias: bool = False) -> Launch:
+    def launch(
+        self, pass_: Pass, a: Tensor, b: Tensor, out: Sizes, bias: bool = False, fusion: str = ""
+    ) -> Launch:
         keys = _launch.type_keys(a, a.is_cuda and _stock.allows_tf32("conv"))
         keys += f" layout={'nhwc' if self.channels_last else 'nchw'} pass={pass_} bias={bias:d}"
         wide = self.y_shape if self.transposed else self.x.shape
-        line = conv_line(wide, self.w.shape, self.window, keys)
+        line = conv_line(wide, self.w.shape, self.window, f"{keys} {fusion}")
         return Launch(
             line,
             _launch.device_index(a),
@@ -86,7 +88,7 @@ class _Layer:
         )
 
 
-def _layer(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> _Layer | None:
+def _layer(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> Layer | None:
     """None for an empty call, and for an invalid one, so that PyTorch words the error."""
     if not _launch.are_alike(x, w, bias) or x.numel() == 0 or w.numel() == 0:
         return None
@@ -96,7 +98,7 @@ def _layer(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Geometry) -> _La
         backend = _backend(x, w, bias, geometry)
     except RuntimeError:
         return None
-    layer = _Layer(x, w, geometry, _is_channels_last(x, w, backend))
+    layer = Layer(x, w, geometry, _is_channels_last(x, w, backend))
     return layer if layer.has_valid_output else None
 
 

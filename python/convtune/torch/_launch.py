@@ -103,7 +103,7 @@ def alignment_for(tensor: Tensor) -> int:
     return tensor.element_size() if tensor.is_cpu else _VECTOR_BYTES
 
 
-def _prepared(tensor: Tensor, strides: Sizes | None, alignment: int) -> Tensor:
+def prepared(tensor: Tensor, strides: Sizes | None, alignment: int) -> Tensor:
     """A checkpoint's weights may lie at any address of its mapped file."""
     if strides is not None:
         return with_strides(tensor, strides)
@@ -122,11 +122,11 @@ def is_packed(launch: Launch, bias: Tensor | None) -> bool:
 def _operands(
     launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, alignment: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    a, b = _prepared(a, launch.a_strides, alignment), _prepared(b, launch.b_strides, alignment)
-    return a, b, None if bias is None else _prepared(bias.contiguous(), None, alignment)
+    a, b = prepared(a, launch.a_strides, alignment), prepared(b, launch.b_strides, alignment)
+    return a, b, None if bias is None else prepared(bias.contiguous(), None, alignment)
 
 
-def _native_call(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> Any:
+def native_call(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> Any:
     addresses = a.data_ptr(), b.data_ptr(), out.data_ptr(), 0 if bias is None else bias.data_ptr()
     if launch.device < 0:
         return -1, launch.request, *addresses, 0, _host_workspace
@@ -145,25 +145,35 @@ def _plan(launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, stock: Stoc
     """PyTorch's kernel is timed on the operands that ours get, so that neither pays for a copy."""
     a, b, bias = _operands(launch, a, b, bias, _VECTOR_BYTES)
     out = new_result(launch, a)
+    return plan_call(launch, native_call(launch, a, b, bias, out), lambda: stock(a, b, bias))
+
+
+def plan_call(launch: Launch, arguments: tuple[Any, ...], stock: Callable[[], object]) -> bool:
+    """Plans on the arguments of `_native.run`, and says whether `stock` should take the call."""
 
     def rival() -> bool:
         try:
-            stock(a, b, bias)
+            stock()
         except (RuntimeError, MemoryError):
             return False
         return True
 
     peak = 0 if launch.device < 0 else torch.cuda.max_memory_allocated(launch.device)
     with _profiling.planning():
-        return _native.plan(_native_call(launch, a, b, bias, out), rival, peak)
+        return _native.plan(arguments, rival, peak)
+
+
+def goes_to_stock(launch: Launch) -> bool | None:
+    """Whether PyTorch's own kernel should take the call; None if it must be planned first."""
+    stream = 0 if launch.device < 0 else _raw_stream(launch.device)
+    return _native.yields_to_rival(launch.device, launch.request, stream)
 
 
 def yields_to_stock(
     launch: Launch, a: Tensor, b: Tensor, bias: Tensor | None, stock: Stock
 ) -> bool:
     """Plans the call if need be, and says whether PyTorch's own kernel should take it."""
-    stream = 0 if launch.device < 0 else _raw_stream(launch.device)
-    answer = _native.yields_to_rival(launch.device, launch.request, stream)
+    answer = goes_to_stock(launch)
     return _plan(launch, a, b, bias, stock) if answer is None else answer
 
 
@@ -198,7 +208,7 @@ def run_ours(
     if not is_packed(launch, bias) or addresses % _VECTOR_BYTES:
         a, b, bias = _operands(launch, a, b, bias, alignment_for(a))
     out = new_result(launch, a) if out is None else out
-    _profiling.run(*_native_call(launch, a, b, bias, out), alpha, beta)
+    _profiling.run(*native_call(launch, a, b, bias, out), alpha, beta)
     return out
 
 

@@ -178,10 +178,10 @@ def _has_matrix_units() -> bool:
     return bool(has_amx) or torch.backends.cpu.get_cpu_capability().startswith("SVE")
 
 
-def _has_head_start(x: Tensor, operation: Operation) -> bool:
+def has_head_start(dtype: torch.dtype, operation: Operation) -> bool:
     """On the CPU, PyTorch has units that we lack, or the user's leave to round f32."""
-    if x.dtype != torch.float32:
-        return x.element_size() == 2 and _has_matrix_units()
+    if dtype != torch.float32:
+        return dtype.itemsize == 2 and _has_matrix_units()
     precision = torch._C._get_fp32_precision_getter("mkldnn", operation)
     if precision == "bf16":
         return torch.bfloat16 not in TYPES_IN_PLAIN_LOOPS
@@ -207,7 +207,7 @@ def as_rival(x: Tensor, operation: Operation, math: str) -> Rival:
     flags = tuple(read() for read in flag_readers(operation, x.is_cpu))
     return Rival(
         version=_version(x.is_cuda, flags),
-        is_incumbent=x.is_cuda or _has_head_start(x, operation),
+        is_incumbent=x.is_cuda or has_head_start(x.dtype, operation),
         # On the CPU its bits change with the thread count.
         is_deterministic=x.is_cuda and is_deterministic(),
     )

@@ -1,0 +1,114 @@
+"""Compiles with backend="convtune", and judges a step against f64 PyTorch."""
+
+import contextlib
+import copy
+import functools
+
+import torch
+from support import DEVICE
+from torch._inductor import compile_fx, config
+
+import convtune
+
+FUSING = {"convtune.fuse": True}
+FUSED_KEYS = ("a_", "b_", "gate_", "act=", "stats=", "residual=", "bias_grad=")
+# Both errors are a few roundings, so either may by chance be several times the other.
+FACTOR, ROUNDINGS = 4, 8
+
+
+@contextlib.contextmanager
+def without_code_generation(monkeypatch):
+    """Has all of Inductor run as usual, up to the graphs for which it would write C++."""
+    graphs = []
+
+    def interpret(module, inputs, **_):
+        def run(arguments):
+            return module(*arguments)
+
+        graphs.append(module)
+        run._boxed_call = True
+        return run
+
+    whole = functools.partial(compile_fx._compile_fx_main, inner_compile=interpret)
+    monkeypatch.setattr(
+        compile_fx,
+        "_compile_fx_main",
+        lambda module, inputs, _, shapes, **rest: whole(
+            module, inputs, ignore_shape_env=shapes, **rest
+        ),
+    )
+    # It traces patterns of attention and of products, which takes seconds.
+    monkeypatch.setattr("torch._inductor.fx_passes.joint_graph.lazy_init", lambda *_: None)
+    with config.patch(fx_graph_cache=False):
+        yield graphs
+
+
+def compiled(model, **arguments):
+    torch.compiler.reset()
+    arguments = {"fullgraph": True, "options": FUSING} | arguments
+    return torch.compile(model, backend="convtune", **arguments)
+
+
+def fused():
+    """The fused keys of each problem that has run, after its pass."""
+    found = []
+    for row in convtune.rows():
+        words = row.problem.split()
+        name = next(word for word in words if word.startswith("pass=")).removeprefix("pass=")
+        found.append({name, *(word for word in words if word.startswith(FUSED_KEYS))})
+    return found
+
+
+def assert_fused(*expected):
+    """Each argument is a pass and all the fused keys of one problem."""
+    found = fused()
+    for each in expected:
+        assert set(each.split()) in found, f"{each} is not among\n{convtune.report()}"
+
+
+def step(model, x, run=None, autocast=None):
+    """The outputs, every gradient and every buffer after one step, by name."""
+    model.zero_grad()
+    x = x.detach().clone().requires_grad_(torch.is_grad_enabled())
+    with torch.autocast(DEVICE, autocast or torch.bfloat16, enabled=autocast is not None):
+        outputs = (run or model)(x)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    results = {f"output {index}": each for index, each in enumerate(outputs)}
+    if torch.is_grad_enabled():
+        draws = torch.Generator().manual_seed(1)
+        weights = [torch.randn(each.shape, generator=draws).to(each) for each in outputs]
+        torch.autograd.backward(outputs, weights)
+        named = [("x", x), *model.named_parameters()]
+        results |= {f"{name}.grad": each.grad for name, each in named if each.grad is not None}
+    return results | {name: each.clone() for name, each in model.named_buffers()}
+
+
+def _norm(tensor):
+    return tensor.detach().double().norm().item()
+
+
+def assert_as_close_as_stock(ours, stock, exact):
+    assert ours.keys() == exact.keys()
+    for name, wanted in exact.items():
+        assert (ours[name].dtype, ours[name].shape) == (stock[name].dtype, wanted.shape), name
+        if not wanted.is_floating_point():
+            assert torch.equal(ours[name], wanted), name
+            continue
+        # A bias before a norm has a gradient of 0, made of terms like those of the weight's.
+        scale = _norm(wanted) + _norm(exact.get(name.replace("bias.", "weight."), wanted))
+        allowed = FACTOR * _norm(stock[name] - wanted)
+        allowed += ROUNDINGS * torch.finfo(ours[name].dtype).eps * scale / 2
+        error = _norm(ours[name] - wanted)
+        assert error <= allowed, f"{name} is off by {error:.3g}, and may be by {allowed:.3g}"
+
+
+def check(model, *inputs, autocast=None, **arguments):
+    """Takes a step on each input, and returns the last results of ours and of stock."""
+    model = model.to(DEVICE)
+    own, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+    run = compiled(own, **arguments)
+    for x in inputs:
+        x = x.to(DEVICE)
+        ours, stock = step(own, x, run, autocast), step(model, x, None, autocast)
+        assert_as_close_as_stock(ours, stock, step(exact, x.double()))
+    return ours, stock
