@@ -7,7 +7,7 @@
 #include "kernels/cuda/params.h"
 #include "kernels/cuda/rates.h"
 
-enum { CT_CUDA_SAFE_KERNELS = 4 };
+enum { CT_CUDA_SAFE_KERNELS = 8 };
 
 typedef struct ct_cuda_device {
     ct_device base;

@@ -14,15 +14,44 @@ CT_DEVICE double gelu(double x) { return 0.5 * x * (1 + erf(x * 0.70710678118654
 CT_DEVICE float silu(float x) { return __fdividef(x, 1 + expf(-x)); }
 CT_DEVICE double silu(double x) { return x / (1 + exp(-x)); }
 
-/* ReLU6, leaky ReLU or hardswish. */
 template <class Real>
-CT_DEVICE Real piecewise(convtune_activation activation, Real slope, Real x)
+CT_DEVICE Real slope_of(const ct_cuda_epilogue &epilogue)
 {
-    if (activation == CONVTUNE_LEAKY_RELU)
-        return x < 0 ? slope * x : x;
-    if (activation == CONVTUNE_RELU6)
-        return x < 0 ? 0 : x > 6 ? 6 : x;
-    return x >= 3 ? x : x * ((x < -3 ? 0 : x + 3) * Real(1.0 / 6));
+    return sizeof(Real) == 8 ? Real(epilogue.formula.slope) : epilogue.slope_f32;
+}
+
+/* Any activation but ReLU, which is left as it is. */
+template <class Real, int count>
+CT_DEVICE void activate_beyond_relu(convtune_activation activation, Real slope,
+                                    Real (&values)[count])
+{
+    const auto each = [&](auto function) {
+        CT_UNROLL
+        for (Real &value : values)
+            value = function(value);
+    };
+    if (activation == CONVTUNE_GELU)
+        each([](Real x) { return gelu(x); });
+    else if (activation == CONVTUNE_SILU)
+        each([](Real x) { return silu(x); });
+    else if (activation == CONVTUNE_RELU6)
+        each([](Real x) { return x < 0 ? 0 : x > 6 ? 6 : x; });
+    else if (activation == CONVTUNE_LEAKY_RELU)
+        each([&](Real x) { return x < 0 ? slope * x : x; });
+    else if (activation == CONVTUNE_HARDSWISH)
+        each([](Real x) { return x >= 3 ? x : x * ((x < -3 ? 0 : x + 3) * Real(1.0 / 6)); });
+}
+
+template <class Real, int count>
+CT_DEVICE void activate(convtune_activation activation, Real slope, Real (&values)[count])
+{
+    if (activation > CONVTUNE_RELU)
+        return activate_beyond_relu(activation, slope, values);
+    if (activation != CONVTUNE_RELU)
+        return;
+    CT_UNROLL
+    for (Real &value : values)
+        value = value < 0 ? 0 : value;
 }
 
 /* The part that is CT_LIGHT_EPILOGUE. bias[i % period] belongs to sums[i]. */
@@ -55,21 +84,8 @@ CT_DEVICE void apply_epilogue(const ct_cuda_epilogue &epilogue, Real (&sums)[cou
     for (int i = 0; i < count; i++)
         bias[i] += beta * old[i];
     apply_light_epilogue(epilogue, sums, bias);
-    if (epilogue.formula.activation == CONVTUNE_GELU) {
-        CT_UNROLL
-        for (Real &sum : sums)
-            sum = gelu(sum);
-    }
-    if (epilogue.formula.activation == CONVTUNE_SILU) {
-        CT_UNROLL
-        for (Real &sum : sums)
-            sum = silu(sum);
-    }
-    if (epilogue.formula.activation > CONVTUNE_SILU) {
-        CT_UNROLL
-        for (Real &sum : sums)
-            sum = piecewise(epilogue.formula.activation, Real(epilogue.formula.slope), sum);
-    }
+    if (epilogue.formula.activation > CONVTUNE_RELU)
+        activate_beyond_relu(epilogue.formula.activation, slope_of<Real>(epilogue), sums);
 }
 
 template <class Real = float>

@@ -39,7 +39,7 @@ convtune_status ct_cuda_launch(const ct_cuda_device *device, const ct_cuda_funct
 ct_cuda_epilogue ct_cuda_make_epilogue(const ct_problem *problem, const ct_call *call)
 {
     return (ct_cuda_epilogue){call->out, ct_epilogue_of(problem, call), (float)call->alpha,
-                              (float)call->beta};
+                              (float)call->beta, (float)call->slope};
 }
 
 ct_split_sums ct_cuda_split_sums(int64_t splits, int64_t split_floats, int64_t outputs,

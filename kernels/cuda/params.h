@@ -24,7 +24,8 @@ static inline ct_divisor ct_make_divisor(int64_t divisor)
 typedef struct ct_cuda_epilogue {
     void *out;
     ct_epilogue formula;
-    float alpha_f32, beta_f32; /* the formula's, since most GPUs are slow to convert an f64 */
+    /* The formula's, since most GPUs are slow to convert an f64. */
+    float alpha_f32, beta_f32, slope_f32;
 } ct_cuda_epilogue;
 
 enum {

@@ -10,6 +10,7 @@
     X(CUDA_LAUNCH, 3, MICROSECOND) \
     X(CUDA_MEMORY_BYTE, 1, BYTE) \
     X(CUDA_L2_BYTE, 0.333333333333, BYTE) \
+    X(CUDA_FUSED_ELEMENT, 12, F32)         /* through one part of a fusion */ \
     X(SAFE_PRODUCT, 40, F32)               /* with its two loads and their addresses */ \
     X(SAFE_F64_PRODUCT, 1, F64)            /* beside those */ \
     X(SAFE_WAIT, 0.1, MICROSECOND)         /* of one thread for a term's loads */ \

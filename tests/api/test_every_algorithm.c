@@ -127,15 +127,12 @@ static void random_fused_problems_are_right_on_a_gpu(void **state)
     (void)state;
 #ifdef HAS_GPU
     convtune_context *context = gpu_start_model(90, 1);
-    const bool fuses = ct_only_with(CT_WITH_FUSION, context->tuner.known_good->features);
-    if (fuses)
-        assert_true(tester_sweep(context, "cuda.safe", TRY_ANY, 20, test_random_fused_line,
-                                 test_seed()) == 1);
+    assert_true(
+        tester_sweep(context, "cuda.safe", TRY_ANY, 20, test_random_fused_line, test_seed()) == 1);
     gpu_finish(context);
-    if (fuses)
-        return;
-#endif
+#else
     skip();
+#endif
 }
 
 /* A check runs each candidate on several kinds of data, which on the largest takes half a minute.

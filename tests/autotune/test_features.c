@@ -118,12 +118,9 @@ static void each_known_good_algorithm_has_every_feature(void **state)
     unsigned all = CT_BASIC_EPILOGUE | CT_WITH_FUSION;
     for (const ct_algorithm *const *each = ct_algorithms; *each; each++)
         all |= (*each)->features;
-    for (const ct_algorithm *const *each = ct_algorithms; *each; each++) {
-        /* Fused problems do not yet have a last resort on CUDA. */
-        const unsigned excused = strcmp((*each)->device_kind, "cuda") == 0 ? CT_WITH_FUSION : 0;
+    for (const ct_algorithm *const *each = ct_algorithms; *each; each++)
         if ((*each)->traits & CT_KNOWN_GOOD)
-            assert_int_equal((*each)->features | excused, all);
-    }
+            assert_int_equal((*each)->features, all);
 }
 
 int main(void)

@@ -1,2 +1,3 @@
-convtune_add_objects(convtune_cuda_transfer transfer.c)
+convtune_add_objects(convtune_cuda_transfer fused.c transfer.c)
 convtune_add_cuda_module(convtune_cuda_transfer transfer transfer.cu)
+convtune_add_cuda_module(convtune_cuda_transfer fused_transfer fused.cu)

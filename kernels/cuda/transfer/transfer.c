@@ -2,6 +2,7 @@
 #include "core/transfer.h"
 
 #include "kernels/cuda/device.h"
+#include "kernels/cuda/transfer/fused.h"
 #include "kernels/cuda/transfer/params.h"
 
 extern const ct_cuda_module ct_cuda_module_transfer;
@@ -11,18 +12,27 @@ enum { BLOCK_WORDS = CT_TRANSFER_THREADS * CT_TRANSFER_LOADS, WIDEST_WORD = 8 };
 typedef struct transfer_state {
     ct_cuda_function function;
     ct_transfer_walk walk;
+    ct_cuda_fused_transfer fused; /* in their place, if there is a fusion */
 } transfer_state;
+
+static bool is_fused(const ct_kernel *kernel)
+{
+    return ct_fusion_features(&kernel->problem->fusion);
+}
 
 static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 {
     const ct_cuda_device *device = ct_cuda(kernel->device);
+    transfer_state *state = kernel->state;
+    if (is_fused(kernel))
+        return ct_cuda_prepare_fused_transfer(kernel, &state->fused, error);
     if (ct_tensor_elements(&kernel->problem->y) > INT32_MAX - BLOCK_WORDS)
         return ct_fail_too_large(error, "a slice of 2^31 elements cannot be copied");
     if (!ct_cuda_module_applies(device, &ct_cuda_module_transfer, error))
         return CONVTUNE_UNSUPPORTED;
-    *(transfer_state *)kernel->state = (transfer_state){
-        ct_cuda_function_of(&ct_cuda_module_transfer, CT_TRANSFER_THREADS, 0, "ct_transfer"),
-        ct_transfer_walk_of(kernel->problem)};
+    state->function =
+        ct_cuda_function_of(&ct_cuda_module_transfer, CT_TRANSFER_THREADS, 0, "ct_transfer");
+    state->walk = ct_transfer_walk_of(kernel->problem);
     const double bytes = ct_problem_bytes(kernel->problem) / device->sm_count;
     ct_charge(kernel, &(ct_work){{[CT_CUDA_LAUNCH] = 1, [CT_CUDA_MEMORY_BYTE] = bytes}});
     return CONVTUNE_OK;
@@ -31,6 +41,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
 static convtune_status load(ct_kernel *kernel, ct_error *error)
 {
     transfer_state *state = kernel->state;
+    CT_TRY(ct_cuda_load(ct_cuda(kernel->device), &state->fused.function, error));
+    CT_TRY(ct_cuda_load(ct_cuda(kernel->device), &state->fused.tallies.merge, error));
     return ct_cuda_load(ct_cuda(kernel->device), &state->function, error);
 }
 
@@ -55,6 +67,8 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
 {
     const transfer_state *state = kernel->state;
     const ct_problem *problem = kernel->problem;
+    if (is_fused(kernel))
+        return ct_cuda_run_fused_transfer(kernel, &state->fused, call, error);
     ct_transfer_walk walk = state->walk;
     ct_transfer_params params = {.from = call->a,
                                  .from_dtype = problem->x.dtype,
@@ -82,7 +96,8 @@ static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_erro
 const ct_algorithm ct_cuda_transfer = {
     .name = "cuda.transfer",
     .device_kind = "cuda",
-    .features = CT_WITH_BETA | CT_WITH_BIAS | CT_WITH_ACTIVATION,
+    .features =
+        CT_WITH_BETA | CT_WITH_BIAS | CT_WITH_ACTIVATION | (CT_WITH_FUSION & ~CT_WITH_B_PROLOGUE),
     .traits = CT_DETERMINISTIC,
     .state_bytes = sizeof(transfer_state),
     .prepare = prepare,

@@ -12,7 +12,8 @@ convtune_add_test(cuda_timer test_timer.c LABELS quick)
 convtune_add_test(cuda_blame test_blame.c LABELS quick)
 convtune_add_test(cuda_contract test_contract.c)
 convtune_add_test(cuda_slices test_slices.c)
-foreach(name emulator device scenarios kernels probe timer blame contract slices)
+convtune_add_test(cuda_fusion test_fusion.c)
+foreach(name emulator device scenarios kernels probe timer blame contract slices fusion)
   target_link_libraries(test_cuda_${name} PRIVATE convtune_test_gpu)
 endforeach()
 
@@ -29,7 +30,7 @@ add_test(NAME cuda_commands COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.sh
 set_tests_properties(cuda_commands PROPERTIES LABELS release)
 
 # A kernel with a stack frame can run out of memory as it is launched.
-foreach(module safe simt)
+foreach(module safe simt fused_transfer merge)
   add_test(NAME cuda_${module}_has_no_stack
            COMMAND ${CMAKE_COMMAND} -E cat ${CONVTUNE_CUDA_MODULE_DIR}/${module}.ptxas.txt)
   set_tests_properties(cuda_${module}_has_no_stack PROPERTIES LABELS "quick;release"

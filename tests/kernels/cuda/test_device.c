@@ -234,16 +234,16 @@ static void lack_of_memory_in_any_call_leaks_nothing_and_fails_no_plan(void **st
                                          "cuMemsetD8Async"};
     int planned = 0, refused = 0;
     for (int i = 0; i < CT_COUNT(hungry); i++) {
-        for (int skip = 0; skip < 6; skip++) {
+        for (int skip = 0; skip < 10; skip++) {
             gpu_reset("");
             emulator_fail(hungry[i], CUDA_ERROR_OUT_OF_MEMORY, skip, -1);
             ++*(open_and_plan() ? &planned : &refused);
             gpu_finish(NULL);
         }
     }
-    /* Opening retains a context, loads one module and finds four functions. */
-    assert_int_equal(refused, 1 + 1 + 4);
-    assert_int_equal(planned, 6 * CT_COUNT(hungry) - refused);
+    /* Opening retains a context, loads one module and finds eight functions. */
+    assert_int_equal(refused, 1 + 1 + 8);
+    assert_int_equal(planned, 10 * CT_COUNT(hungry) - refused);
 }
 
 static void division_by_multiplication_is_exact(void **state)
