@@ -33,7 +33,11 @@ typedef struct line {
     int64_t period; /* `at` wraps around here */
 } line;
 
-static line line_from(const ct_tensor *tensor, ct_host_input operand, int64_t offset, int64_t step)
+/* Most runs have a few terms, so starting one must cost little. Every kernel test waits for it. */
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+ALWAYS_INLINE line line_from(const ct_tensor *tensor, ct_host_input operand, int64_t offset,
+                             int64_t step)
 {
     const int64_t period = operand.period;
     if (!period)
@@ -69,29 +73,37 @@ ct_host_inputs ct_host_inputs_of(const ct_call *call, const void *old_out)
 typedef struct tally {
     const ct_problem *problem;
     const ct_host_inputs *inputs;
-    bool has_prologue;
-    ct_prologue_rule rules[2];
+    const ct_tensor *tensors[2]; /* a and b */
     ct_terms terms;
-    double drift[2];      /* what rounding all of a, or all of b, would add to the sum */
-    double drift_sizes;   /* the sum of the sizes of their parts, */
-    double drift_squares; /* and of their squares */
+    bool has_prologue;         /* on either */
+    ct_prologue_rule rules[2]; /* set only for an input that has one */
+    double drift[2];           /* what rounding all of a, or all of b, would add to the sum */
+    double drift_sizes;        /* the sum of the sizes of their parts, */
+    double drift_squares;      /* and of their squares */
 } tally;
 
-static tally start_tally(const ct_problem *problem, const ct_host_inputs *inputs)
+ALWAYS_INLINE void start_tally(tally *all, const ct_problem *problem, const ct_host_inputs *inputs)
 {
-    tally all = {.problem = problem, .inputs = inputs};
+    all->problem = problem;
+    all->inputs = inputs;
+    all->tensors[CT_A] = ct_problem_a(problem);
+    all->tensors[CT_B] = ct_problem_b(problem);
+    all->terms = (ct_terms){0};
+    all->has_prologue = false;
+    all->drift[CT_A] = all->drift[CT_B] = all->drift_sizes = all->drift_squares = 0;
     for (ct_role input = CT_A; input <= CT_B; input++)
         if (ct_has_prologue(&problem->fusion.prologue[input])) {
-            all.has_prologue = true;
-            all.rules[input] = ct_prologue_rule_of(problem, inputs, input);
+            all->has_prologue = true;
+            all->rules[input] = ct_prologue_rule_of(problem, inputs, input);
         }
-    return all;
 }
 
 /* A kernel may round all of a prologue's results, none, or only those on some of its paths. The
  * last is a random walk, since allowing for the worst would hide whole rows of a long sum. */
 static ct_terms finish_tally(tally *all)
 {
+    if (!all->has_prologue)
+        return all->terms;
     const double deviations = 6;
     const double likely =
         fabs(all->drift[CT_A]) + fabs(all->drift[CT_B]) + deviations * sqrt(all->drift_squares);
@@ -105,13 +117,19 @@ typedef struct run {
     const int64_t *start;
     int axis;
     int64_t step;
+    int64_t skipped; /* is added to the start along that axis */
 } run;
 
-/* Of the run's input, or of an operand that is laid out like it. */
-static line line_of(const tally *all, run along, ct_role role)
+ALWAYS_INLINE int64_t start_in(const ct_tensor *tensor, run along)
 {
-    const ct_tensor *tensor = ct_problem_operand(all->problem, along.input);
-    return line_from(tensor, all->inputs->at[role], ct_tensor_offset(tensor, along.start),
+    return ct_tensor_offset(tensor, along.start) + along.skipped * tensor->stride[along.axis];
+}
+
+/* Of the run's input, or of an operand that is laid out like it. */
+ALWAYS_INLINE line line_of(const tally *all, run along, ct_role role)
+{
+    const ct_tensor *tensor = all->tensors[along.input];
+    return line_from(tensor, all->inputs->at[role], start_in(tensor, along),
                      along.step * tensor->stride[along.axis]);
 }
 
@@ -135,13 +153,14 @@ static void start_factors(factors *made, const tally *all, run along)
     made->at = made->step = 0;
     made->raw = made->addend = line_of(all, along, along.input);
     if (made->table) {
-        const int64_t *size = ct_problem_operand(all->problem, along.input)->size;
+        const int64_t *size = all->tensors[along.input]->size;
         for (int axis = 0; axis < CT_AXES; axis++) {
-            made->at = made->at * size[axis] + along.start[axis];
+            made->at = made->at * size[axis] + along.start[axis] +
+                       (axis == along.axis ? along.skipped : 0);
             made->step = axis == along.axis ? along.step : made->step * size[axis];
         }
     } else if (prologue->norm) {
-        made->at = ct_tensor_offset(&prologue->vector, along.start);
+        made->at = start_in(&prologue->vector, along);
         made->step = along.step * prologue->vector.stride[along.axis];
         if (prologue->has_addend)
             made->addend = line_of(all, along, center + CT_A_ADDEND - CT_A_CENTER);
@@ -183,13 +202,14 @@ void ct_reference_tabulate(const ct_problem *problem, const ct_host_inputs *inpu
 {
     const ct_tensor *tensor = ct_problem_operand(problem, input);
     const int64_t width = tensor->size[CT_WIDTH];
-    const tally all = start_tally(problem, inputs);
+    tally all;
+    start_tally(&all, problem, inputs);
     for (int64_t first = 0; first < ct_tensor_elements(tensor); first += width) {
         int64_t index[CT_AXES], rest = first;
         for (int axis = CT_WIDTH; axis >= 0; rest /= tensor->size[axis--])
             index[axis] = rest % tensor->size[axis];
         factors row;
-        start_factors(&row, &all, (run){input, index, CT_WIDTH, 1});
+        start_factors(&row, &all, (run){input, index, CT_WIDTH, .step = 1});
         for (int64_t i = 0; i < width; i++)
             table[first + i] = next_factor(&row);
     }
@@ -223,37 +243,61 @@ static void add_part(ct_terms *terms, const ct_terms *part)
     terms->b_squares += part->b_squares;
 }
 
-static void add_terms(tally *all, run of_a, run of_b, int64_t count)
+static void add_fused_terms(tally *all, run of_a, run of_b, int64_t count)
 {
     ct_terms part = {0};
-    if (all->has_prologue) {
-        factors a, b;
-        start_factors(&a, all, of_a);
-        start_factors(&b, all, of_b);
-        for (int64_t i = 0; i < count; i++) {
-            const ct_factor left = next_factor(&a), right = next_factor(&b);
-            add_product(&part, left.value, right.value);
-            add_errors(all, left, right);
-        }
-    } else {
-        line a = line_of(all, of_a, CT_A), b = line_of(all, of_b, CT_B);
-        for (int64_t i = 0; i < count; i++)
-            add_product(&part, next(&a), next(&b));
+    factors a, b;
+    start_factors(&a, all, of_a);
+    start_factors(&b, all, of_b);
+    for (int64_t i = 0; i < count; i++) {
+        const ct_factor left = next_factor(&a), right = next_factor(&b);
+        add_product(&part, left.value, right.value);
+        add_errors(all, left, right);
     }
     add_part(&all->terms, &part);
 }
 
-static void add_padding(tally *all, run of_b, int64_t count)
+ALWAYS_INLINE void add_terms(tally *all, run of_a, run of_b, int64_t count)
+{
+    if (all->has_prologue) {
+        add_fused_terms(all, of_a, of_b, count);
+        return;
+    }
+    ct_terms part = {0};
+    line a = line_of(all, of_a, CT_A), b = line_of(all, of_b, CT_B);
+    for (int64_t i = 0; i < count; i++)
+        add_product(&part, next(&a), next(&b));
+    add_part(&all->terms, &part);
+}
+
+static inline void meet_padding(ct_terms *terms, double b)
+{
+    if (isfinite(b))
+        terms->padded_squares += b * b;
+    else
+        terms->padding_meets_nonfinite = true;
+}
+
+static void add_fused_padding(tally *all, run of_b, int64_t count)
 {
     factors b;
     start_factors(&b, all, of_b);
-    for (int64_t i = 0; i < count; i++) {
-        const double value = next_factor(&b).value;
-        if (isfinite(value))
-            all->terms.padded_squares += value * value;
-        else
-            all->terms.padding_meets_nonfinite = true;
+    for (int64_t i = 0; i < count; i++)
+        meet_padding(&all->terms, next_factor(&b).value);
+}
+
+ALWAYS_INLINE void add_padding(tally *all, run of_b, int64_t count)
+{
+    if (ct_has_prologue(&all->problem->fusion.prologue[CT_B])) {
+        add_fused_padding(all, of_b, count);
+        return;
     }
+    ct_terms part = {0};
+    line b = line_of(all, of_b, CT_B);
+    for (int64_t i = 0; i < count; i++)
+        meet_padding(&part, next(&b));
+    all->terms.padded_squares += part.padded_squares;
+    all->terms.padding_meets_nonfinite |= part.padding_meets_nonfinite;
 }
 
 static void forward(tally *all, const int64_t *y_at)
@@ -268,9 +312,9 @@ static void forward(tally *all, const int64_t *y_at)
             x_at[axis] = input_position(problem, d, y_at[axis], w_at[axis]);
             inside = inside && is_inside(&problem->x, axis, x_at[axis]);
         }
-        const run weights = {CT_B, w_at, CT_CHANNEL, 1};
+        const run weights = {CT_B, w_at, CT_CHANNEL, .step = 1};
         if (inside)
-            add_terms(all, (run){CT_A, x_at, CT_CHANNEL, 1}, weights, channels);
+            add_terms(all, (run){CT_A, x_at, CT_CHANNEL, .step = 1}, weights, channels);
         else
             add_padding(all, weights, channels);
     } while (next_pixel(&problem->w, w_at));
@@ -293,9 +337,9 @@ static void data_gradient(tally *all, const int64_t *x_at)
         }
         if (!reached)
             continue;
-        const run weights = {CT_B, w_at, CT_OUTER, 1};
+        const run weights = {CT_B, w_at, CT_OUTER, .step = 1};
         if (inside)
-            add_terms(all, (run){CT_A, y_at, CT_CHANNEL, 1}, weights, channels);
+            add_terms(all, (run){CT_A, y_at, CT_CHANNEL, .step = 1}, weights, channels);
         else
             add_padding(all, weights, channels);
     } while (next_pixel(&problem->w, w_at));
@@ -315,49 +359,45 @@ static stretch unpadded_outputs(const ct_problem *problem, int d, int64_t tap)
     return (stretch){first, ct_min(ct_max(end, first), size)};
 }
 
-/* One row of dy, of which only the part `unpadded` meets x. */
-static void add_row(tally *all, const int64_t *w_at, const int64_t *row, stretch unpadded)
+/* The row of dy at `y_at`, of which only the part `unpadded` meets x, from `x_at` on. */
+ALWAYS_INLINE void add_row(tally *all, const int64_t *x_at, const int64_t *y_at, stretch unpadded)
 {
-    const ct_problem *problem = all->problem;
-    int64_t y_at[CT_AXES];
-    memcpy(y_at, row, sizeof y_at);
-    const run of_y = {CT_B, y_at, CT_WIDTH, 1};
-    if (unpadded.first > 0)
-        add_padding(all, of_y, unpadded.first);
-    y_at[CT_WIDTH] = unpadded.end;
-    if (unpadded.end < problem->y.size[CT_WIDTH])
-        add_padding(all, of_y, problem->y.size[CT_WIDTH] - unpadded.end);
     const int64_t count = unpadded.end - unpadded.first;
-    if (count == 0)
-        return;
-    y_at[CT_WIDTH] = unpadded.first;
-    int64_t x_at[CT_AXES] = {row[CT_OUTER], w_at[CT_GROUP], w_at[CT_CHANNEL]};
-    for (int d = 0, axis = CT_DEPTH; d < CT_SPATIAL; d++, axis++)
-        x_at[axis] = input_position(problem, d, y_at[axis], w_at[axis]);
-    add_terms(all, (run){CT_A, x_at, CT_WIDTH, count > 1 ? problem->stride[2] : 0}, of_y, count);
+    const int64_t after = all->problem->y.size[CT_WIDTH] - unpadded.end;
+    if (unpadded.first > 0)
+        add_padding(all, (run){CT_B, y_at, CT_WIDTH, .step = 1}, unpadded.first);
+    if (after > 0)
+        add_padding(all, (run){CT_B, y_at, CT_WIDTH, 1, .skipped = unpadded.end}, after);
+    if (count > 0)
+        add_terms(all, (run){CT_A, x_at, CT_WIDTH, .step = count > 1 ? all->problem->stride[2] : 0},
+                  (run){CT_B, y_at, CT_WIDTH, 1, .skipped = unpadded.first}, count);
 }
 
 static void filter_gradient(tally *all, const int64_t *w_at)
 {
     const ct_problem *problem = all->problem;
-    const int64_t *size = problem->y.size;
+    const int64_t *size = problem->y.size, group = w_at[CT_GROUP];
     const stretch columns = unpadded_outputs(problem, 2, w_at[CT_WIDTH]);
+    const int64_t x_column = input_position(problem, 2, columns.first, w_at[CT_WIDTH]);
     for (int64_t image = 0; image < size[CT_OUTER]; image++)
-        for (int64_t depth = 0; depth < size[CT_DEPTH]; depth++)
+        for (int64_t depth = 0; depth < size[CT_DEPTH]; depth++) {
+            const int64_t x_depth = input_position(problem, 0, depth, w_at[CT_DEPTH]);
+            const bool is_in_depth = is_inside(&problem->x, CT_DEPTH, x_depth);
             for (int64_t row = 0; row < size[CT_HEIGHT]; row++) {
-                const int64_t y_at[CT_AXES] = {image, w_at[CT_GROUP], w_at[CT_OUTER], depth, row};
-                const int64_t x_depth = input_position(problem, 0, depth, w_at[CT_DEPTH]);
                 const int64_t x_row = input_position(problem, 1, row, w_at[CT_HEIGHT]);
-                const bool inside = is_inside(&problem->x, CT_DEPTH, x_depth) &&
-                                    is_inside(&problem->x, CT_HEIGHT, x_row);
-                add_row(all, w_at, y_at, inside ? columns : (stretch){0});
+                const int64_t x_at[] = {image, group, w_at[CT_CHANNEL], x_depth, x_row, x_column};
+                const int64_t y_at[] = {image, group, w_at[CT_OUTER], depth, row, 0};
+                const bool inside = is_in_depth && is_inside(&problem->x, CT_HEIGHT, x_row);
+                add_row(all, x_at, y_at, inside ? columns : (stretch){0});
             }
+        }
 }
 
 ct_terms ct_reference_terms(const ct_problem *problem, const ct_host_inputs *inputs,
                             const int64_t index[CT_AXES])
 {
-    tally all = start_tally(problem, inputs);
+    tally all;
+    start_tally(&all, problem, inputs);
     switch (problem->pass) {
     case CONVTUNE_DGRAD: data_gradient(&all, index); break;
     case CONVTUNE_WGRAD: filter_gradient(&all, index); break;
@@ -370,12 +410,13 @@ ct_terms ct_reference_bias_terms(const ct_problem *problem, const ct_host_inputs
                                  int64_t group, int64_t channel)
 {
     const int64_t *size = problem->y.size, rows = size[CT_DEPTH] * size[CT_HEIGHT];
-    tally all = start_tally(problem, inputs);
+    tally all;
+    start_tally(&all, problem, inputs);
     for (int64_t row = 0; row < size[CT_OUTER] * rows; row++) {
         const int64_t y_at[CT_AXES] = {row / rows, group, channel, row % rows / size[CT_HEIGHT],
                                        row % size[CT_HEIGHT]};
         factors b;
-        start_factors(&b, &all, (run){CT_B, y_at, CT_WIDTH, 1});
+        start_factors(&b, &all, (run){CT_B, y_at, CT_WIDTH, .step = 1});
         ct_terms part = {0};
         for (int64_t i = 0; i < size[CT_WIDTH]; i++) {
             const ct_factor factor = next_factor(&b);
