@@ -1,5 +1,4 @@
-/* Offers a few variants both ways, so that fusing is never a loss and tuning takes little longer.
- */
+/* Offers a few variants unfused too, so that fusing is never a loss and tuning stays short. */
 #include "autotune/unfused.h"
 
 #include "autotune/patterns.h"
@@ -37,11 +36,20 @@ static bool has_best_estimate(const ct_candidates *set, const ct_candidate *cand
     return true;
 }
 
+/* A kernel's own sums may depend on the threads, where those of a pass do not. */
+static bool lacks_determinism(const ct_candidates *set, const ct_candidate *candidate)
+{
+    return set->request->deterministic && candidate->fate == CONVTUNE_EXCLUDED &&
+           candidate->executable && !(candidate->executable->traits & CT_DETERMINISTIC) &&
+           (candidate->recipe.algorithm->traits & CT_DETERMINISTIC);
+}
+
 static bool wants_unfused(const ct_candidates *set, const ct_candidate *candidate)
 {
     if (!is_fusing_variant(candidate))
         return false;
-    if (!ct_is_selected(set->request->only, &candidate->recipe))
+    if (!ct_is_selected(set->request->only, &candidate->recipe) ||
+        lacks_determinism(set, candidate))
         return true;
     if (could_run(candidate))
         return !ct_is_known_good(candidate) && has_best_estimate(set, candidate);

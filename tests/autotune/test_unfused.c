@@ -197,6 +197,20 @@ static void only_the_best_variants_are_offered_both_ways(void **state)
     convtune_context_destroy(context);
 }
 
+/* Its own sums depend on the threads, and those of a pass do not. */
+static void a_deterministic_plan_has_the_variants_whose_fusion_it_rules_out(void **state)
+{
+    (void)state;
+    convtune_context *context = test_context(fresh);
+    layer conv = layer_outline(
+        context, "conv n=2 c=64 in=28x28 k=64 groups=64 filter=3 pad=1 pass=fwd stats=channel");
+    layer_plan(&conv, WITH(.deterministic = true));
+    assert_int_equal(layer_count_usable(&conv, "cpu.depthwise.streamed@unfused"), 1);
+    assert_int_equal(layer_count_usable(&conv, "cpu.depthwise.cached@unfused"), 1);
+    layer_destroy(&conv);
+    convtune_context_destroy(context);
+}
+
 static void a_variant_that_was_wrong_is_not_offered_unfused(void **state)
 {
     (void)state;
@@ -315,6 +329,7 @@ int main(void)
         cmocka_unit_test(passes_that_measure_faster_win_and_are_cached_and_borrowed),
         cmocka_unit_test(a_kernel_that_declines_a_fusion_runs_without_it),
         cmocka_unit_test(only_the_best_variants_are_offered_both_ways),
+        cmocka_unit_test(a_deterministic_plan_has_the_variants_whose_fusion_it_rules_out),
         cmocka_unit_test(a_variant_that_was_wrong_is_not_offered_unfused),
         cmocka_unit_test(a_small_budget_still_gets_a_tuned_kernel),
         cmocka_unit_test(vectors_per_sample_shrink_with_a_smaller_batch),
