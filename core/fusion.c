@@ -68,24 +68,28 @@ static convtune_status check_values(const convtune_fusion *fusion, ct_error *err
     return CONVTUNE_OK;
 }
 
-static const char *conflict_in(const ct_problem *problem)
+const char *ct_conflict_with_pass(const convtune_fusion *fusion, convtune_pass pass)
 {
-    const ct_fusion *fusion = &problem->fusion;
-    const unsigned features = ct_fusion_features(fusion);
-    const bool is_wgrad = problem->pass == CONVTUNE_WGRAD;
-    if (fusion->prologue[CT_A].has_addend && !fusion->prologue[CT_A].norm)
-        return "a_addend needs a_norm";
-    if (fusion->prologue[CT_B].has_addend && !fusion->prologue[CT_B].norm)
-        return "b_addend needs b_norm";
-    if (!is_wgrad && (features & CT_WITH_B_PROLOGUE))
+    if (pass == CONVTUNE_WGRAD)
+        return fusion->residual || fusion->gate_norm || fusion->gate_activation ||
+                       fusion->statistics
+                   ? "a residual, a gate and statistics need pass=fwd or pass=dgrad, which write "
+                     "images"
+                   : NULL;
+    if (fusion->b_norm || fusion->b_activation)
         return "a prologue on b needs pass=wgrad, where b is an image";
-    if (!is_wgrad && (features & CT_WITH_BIAS_GRADIENT))
-        return "a bias gradient needs pass=wgrad";
-    if (is_wgrad && (features & (CT_WITH_RESIDUAL | CT_WITH_GATE | CT_WITH_STATISTICS)))
-        return "a residual, a gate and statistics need pass=fwd or pass=dgrad, which write images";
-    if (ct_has_gate(fusion) && (fusion->statistics || problem->activation))
+    return fusion->bias_gradient ? "a bias gradient needs pass=wgrad" : NULL;
+}
+
+static const char *conflict_in(const convtune_fusion *fusion, const ct_problem *problem)
+{
+    if (fusion->a_addend && !fusion->a_norm)
+        return "a_addend needs a_norm";
+    if (fusion->b_addend && !fusion->b_norm)
+        return "b_addend needs b_norm";
+    if (ct_has_gate(&problem->fusion) && (fusion->statistics || problem->activation))
         return "a gate takes the place of the output's activation and statistics";
-    return NULL;
+    return ct_conflict_with_pass(fusion, problem->pass);
 }
 
 convtune_status ct_read_fusion(const convtune_fusion *given, ct_problem *problem, ct_error *error)
@@ -106,7 +110,7 @@ convtune_status ct_read_fusion(const convtune_fusion *given, ct_problem *problem
         .has_bias_gradient = read.bias_gradient,
         .sums = read.bias_gradient ? vector_of(problem, &problem->y, CONVTUNE_PER_CHANNEL)
                                    : vector_of(problem, ct_problem_out(problem), of_out)};
-    const char *conflict = conflict_in(problem);
+    const char *conflict = conflict_in(&read, problem);
     return conflict ? ct_fail(error, CONVTUNE_INVALID, "%s", conflict) : CONVTUNE_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Reads a problem line's fields into a description, and validates that. */
 #include "core/description.h"
 #include "core/fields.h"
+#include "core/fusion.h"
 #include "core/names.h"
 #include "core/notation.h"
 #include "core/validate.h"
@@ -287,6 +288,16 @@ static convtune_status replace_batch(ct_description *description, int64_t batch,
     return CONVTUNE_OK;
 }
 
+/* If the fusion allows none of them, they all stay, and validation says why. */
+static unsigned allowed_passes(const convtune_fusion *fusion, unsigned passes)
+{
+    unsigned allowed = passes;
+    for (convtune_pass pass = CONVTUNE_FWD; pass <= CONVTUNE_WGRAD; pass++)
+        if (ct_conflict_with_pass(fusion, pass))
+            allowed &= ~(1U << pass);
+    return allowed ? allowed : passes;
+}
+
 convtune_status ct_parse_line(const char *text, size_t length, const ct_line_defaults *defaults,
                               ct_line *line, ct_error *error)
 {
@@ -303,7 +314,8 @@ convtune_status ct_parse_line(const char *text, size_t length, const ct_line_def
                                : read_conv(&fields, defaults, &description, error));
     CT_TRY(read_shared_keys(&fields, defaults, &description, error));
     CT_TRY(read_number(&fields, "count", POSITIVE, &line->count, error));
-    unsigned passes = description.is_gemm ? 1U << CONVTUNE_FWD : defaults->passes;
+    unsigned passes = description.is_gemm ? 1U << CONVTUNE_FWD
+                                          : allowed_passes(&description.fusion, defaults->passes);
     if (ct_field(&fields, "pass"))
         CT_TRY(ct_parse_passes(ct_field(&fields, "pass"), &passes, error));
 
