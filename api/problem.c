@@ -65,6 +65,12 @@ convtune_status ct_problem_wrap(const ct_problem *problem, convtune_problem **ha
     return CONVTUNE_OK;
 }
 
+/* A program may copy a description into a struct that is shorter than ours, size and all. */
+static void keep_callers_size(size_t *described, size_t given)
+{
+    *described = given < *described ? given : *described;
+}
+
 static convtune_status from_conv(const convtune_conv *given, convtune_problem **handle,
                                  ct_error *error)
 {
@@ -72,7 +78,9 @@ static convtune_status from_conv(const convtune_conv *given, convtune_problem **
     ct_problem problem;
     CT_TRY(ct_read_sized(&conv, sizeof conv, given, "conv", error));
     CT_TRY(ct_validate_conv(&conv, &problem, error));
-    return ct_problem_wrap(&problem, handle, error);
+    CT_TRY(ct_problem_wrap(&problem, handle, error));
+    keep_callers_size(&(*handle)->description.conv.size, given->size);
+    return CONVTUNE_OK;
 }
 
 static convtune_status from_gemm(const convtune_gemm *given, convtune_problem **handle,
@@ -82,7 +90,9 @@ static convtune_status from_gemm(const convtune_gemm *given, convtune_problem **
     ct_problem problem;
     CT_TRY(ct_read_sized(&gemm, sizeof gemm, given, "gemm", error));
     CT_TRY(ct_validate_gemm(&gemm, &problem, error));
-    return ct_problem_wrap(&problem, handle, error);
+    CT_TRY(ct_problem_wrap(&problem, handle, error));
+    keep_callers_size(&(*handle)->description.gemm.size, given->size);
+    return CONVTUNE_OK;
 }
 
 static convtune_status from_line(const char *text, convtune_problem **handle, ct_error *error)

@@ -12,12 +12,13 @@ typedef struct buffer {
 convtune_status ct_check_aliasing(const ct_problem *problem, const ct_call *call,
                                   int64_t workspace_bytes, int64_t packed_b_bytes, ct_error *error)
 {
-    const bool reads_factors = !ct_problem_is_empty(problem);
+    const bool has_products = !ct_problem_is_empty(problem);
     buffer buffers[CT_ROLES + 2];
     buffer *end = buffers;
     for (ct_role role = 0, roles = ct_end_of_roles(problem); role < roles; role++) {
         const ct_tensor *tensor = ct_problem_operand(problem, role);
-        if (tensor && (reads_factors || !ct_roles[role].is_factor))
+        const bool is_summed = role == CT_B && problem->fusion.has_bias_gradient;
+        if (tensor && (has_products || is_summed || !ct_roles[role].is_factor))
             *end++ = (buffer){ct_roles[role].name, ct_roles[role].is_written,
                               ct_region_of_tensor(call->operands[role], tensor)};
     }

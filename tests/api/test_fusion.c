@@ -6,6 +6,7 @@
 #include "core/text.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #define CONV "conv n=2 c=4 in=8x8 k=6 filter=3 groups=2 "
 
@@ -95,6 +96,37 @@ static void bad_fusions_name_their_cause(void **state)
     assert_null(problem);
 }
 
+static void a_line_without_a_pass_has_those_that_its_fusion_allows(void **state)
+{
+    (void)state;
+    enum { FWD = 1, DGRAD = 2, WGRAD = 4, ALL = CT_ALL_PASSES };
+    static const struct {
+        const char *keys;
+        unsigned defaults, passes; /* none if it is refused */
+    } cases[] = {{"a_norm=channel", ALL, ALL},
+                 {"stats=channel", ALL, FWD | DGRAD},
+                 {"gate_act=relu residual=1", DGRAD | WGRAD, DGRAD},
+                 {"bias_grad=1 x_strides=256x64x8x1", ALL, WGRAD},
+                 {"b_act=relu", FWD | WGRAD, WGRAD},
+                 {"stats=channel", WGRAD, 0},
+                 {"stats=channel bias_grad=1", ALL, 0},
+                 {"stats=channel pass=fwd,wgrad", ALL, 0}};
+    for (int i = 0; i < CT_COUNT(cases); i++) {
+        char text[CT_LINE_BYTES];
+        snprintf(text, sizeof text, CONV "%s", cases[i].keys);
+        const ct_line_defaults defaults = {.passes = cases[i].defaults, .batch = CONVTUNE_SET(5)};
+        ct_line line;
+        ct_error error;
+        unsigned passes = 0;
+        if (ct_parse_line(text, strlen(text), &defaults, &line, &error) != CONVTUNE_OK)
+            assert_contains(error.message, " pass=");
+        else
+            for (int j = 0; j < line.problem_count; j++)
+                passes |= 1U << line.problems[j].pass;
+        assert_int_equal(passes, cases[i].passes);
+    }
+}
+
 /* Each as its name, a * if it is written, its bytes for each element, and its sizes. */
 static void assert_operands(const char *line, const char *expected)
 {
@@ -179,6 +211,16 @@ static void missing_surplus_and_overlapping_operands_are_refused(void **state)
     }
 }
 
+/* With no input channels there are no products, but b is still read. */
+static void a_bias_gradient_may_not_overlap_the_b_of_an_empty_filter(void **state)
+{
+    layer subject = layer_create(*state, "conv n=2 c=0 in=5 k=4 filter=3 pass=wgrad bias_grad=1");
+    layer_force(&subject, "cpu.safe");
+    const convtune_run_args *args = layer_args(&subject);
+    assert_refused(&subject, *args, CT_BIAS_GRADIENT, args->b, "overlaps args.b");
+    layer_destroy(&subject);
+}
+
 /* What follows such a struct in the caller's memory is not part of it. */
 static void the_structs_of_0_1_have_no_fusion(void **state)
 {
@@ -201,6 +243,9 @@ static void the_structs_of_0_1_have_no_fusion(void **state)
     convtune_problem *problems[2] = {NULL};
     assert_ok(convtune_problem_from_gemm(&gemm, &problems[0]));
     assert_ok(convtune_problem_from_conv(&conv, &problems[1]));
+    /* The caller may copy a description into such a struct, size and all. */
+    assert_int_equal(convtune_problem_describe(problems[0])->gemm->size, gemm.size);
+    assert_int_equal(convtune_problem_describe(problems[1])->conv->size, conv.size);
     for (int i = 0; i < CT_COUNT(problems); i++) {
         const convtune_plan_options options = {.size = sizeof options, .algorithm = "cpu.safe"};
         convtune_plan *plan = NULL;
@@ -320,8 +365,10 @@ int main(void)
         cmocka_unit_test(the_keys_print_in_one_order),
         cmocka_unit_test(every_fusion_parses_back_from_its_line_and_its_struct),
         cmocka_unit_test(bad_fusions_name_their_cause),
+        cmocka_unit_test(a_line_without_a_pass_has_those_that_its_fusion_allows),
         cmocka_unit_test(a_problem_lists_its_operands),
         cmocka_unit_test(missing_surplus_and_overlapping_operands_are_refused),
+        cmocka_unit_test(a_bias_gradient_may_not_overlap_the_b_of_an_empty_filter),
         cmocka_unit_test(the_structs_of_0_1_have_no_fusion),
         cmocka_unit_test(worked_examples_match),
         cmocka_unit_test(the_known_good_algorithm_takes_the_testers_table),
