@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,9 +22,18 @@ enum { TICK_MS = 100 };
 /* A process stuck in a driver may not die even when killed, and must not hold us too. */
 static const double dying_seconds = 5;
 
+/* Under OMP_PROC_BIND, OpenMP binds this thread to one CPU as it loads. A worker that inherited
+ * that would time all its threads on one CPU, so we note ours before any library starts. */
+static cpu_set_t first_cpus[8];
+
+static void note_first_cpus(void) { sched_getaffinity(0, sizeof first_cpus, first_cpus); }
+
+__attribute__((section(".preinit_array"), used)) static void (*at_start)(void) = note_first_cpus;
+
 static _Noreturn void become_worker(int socket, pid_t supervisor, char **argv)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sched_setaffinity(0, sizeof first_cpus, first_cpus); /* an empty set changes nothing */
     /* What a vendor's library prints must not end up among the JSON rows. */
     if (getppid() == supervisor && dup2(socket, STDIN_FILENO) >= 0 &&
         dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)

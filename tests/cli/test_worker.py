@@ -106,6 +106,14 @@ class Worker(CommandTest):
         self.assertEqual([row["algorithm"] for row in parse_rows(output)], ["cpu.safe"])
         self.assertEqual(self.arrivals(), [])
 
+    def test_bound_threads_leave_the_worker_every_cpu(self) -> None:
+        self.environment.update(OMP_PROC_BIND="true", OMP_DISPLAY_ENV="true")
+        _, errors = self.call("tune", GEMM, "--device=cpu")
+        places = re.findall(r"OMP_PLACES *= *'(.+)'", errors)
+        if not places:
+            self.skipTest("this OpenMP does not list its places")
+        self.assertEqual(places, places[:1] * 2)
+
     def test_being_stopped_is_no_hang(self) -> None:
         self.plant("gated")
         process = self.start("tune", GEMM, "--hang-limit=1.5")
