@@ -2,15 +2,13 @@
  *
  * An input with a prologue is staged a block at a time, even if it could be read where it lies. A
  * block of the output is finished as soon as its last chunk has been multiplied, while it is in L2.
- *
- * Beside a thin product those passes take long, and its tiles alone could not fetch the next
- * block's addend, residual and gate's input too. Each pass and each tile then fetches a
- * share in proportion to its time, so that memory never idles. */
+ * The tiles fetch what those passes will read: the next block's input and addend, and this block's
+ * residual and gate's input. */
 #pragma once
 
 #include "kernels/cpu/dense/tiling.h"
-#include "kernels/cpu/staging/fetch_share.h"
 #include "kernels/cpu/staging/fusion.h"
+#include "kernels/cpu/staging/prefetch.h"
 
 typedef struct ct_dense_fusion {
     ct_input_fusion inputs[2]; /* by ct_view_operand.is_b */
@@ -31,9 +29,3 @@ int64_t ct_last_place(const ct_view_operand *operand, const ct_block *block);
 void ct_prefetch_input(ct_prefetcher *prefetcher, const ct_call *call,
                        const ct_dense_fusion *fusion, const ct_view_operand *input,
                        const ct_block *block);
-
-/* Spreads the queue over a block that is about to be staged and multiplied. If the passes take a
- * share, it returns the lines for each multiply-add of a vector, and the caller ends the block with
- * a burst of what is left. Otherwise it returns 0. `fusion` may be NULL. */
-float ct_share_fetching(ct_prefetcher *prefetcher, const ct_tiling *tiling, const ct_block *block,
-                        ct_dense_fusion *fusion);

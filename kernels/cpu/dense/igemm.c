@@ -284,6 +284,7 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
         return ct_fail(error, CONVTUNE_UNSUPPORTED,
                        "it is for short sums into a large output of whole cache lines");
     schedule_items(state, kernel, limits);
+    tiling->stages_batches = ct_suits_staged_batches(tiling);
     size_memory(state, kernel);
     if (ct_tiling_can_narrow(tiling)) {
         state->narrowing = *tiling;

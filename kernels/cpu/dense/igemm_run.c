@@ -126,13 +126,32 @@ static void fetch_step(const igemm_run *run, const step *at, bool needs_filter,
     const ct_block footprint = ct_footprint(view, &at->block, true);
     if (!ct_streams_fetch_source(tiling))
         ct_prefetch_input(prefetcher, run->call, run->fusion, &view->source, &footprint);
-    const bool is_last = at->chunk + 1 == ct_tiling_chunks(tiling);
-    if (tiling->buffers_sums ? is_last : !ct_streams_fetch_sums(tiling) && !run->bypasses)
+    if (tiling->buffers_sums ? at->chunk + 1 == ct_tiling_chunks(tiling)
+                             : !ct_streams_fetch_sums(tiling) && !run->bypasses)
         ct_prefetch_block(prefetcher, run->call->out, &view->result, &at->block);
-    if (is_last && run->fusion && run->fusion->output.residual)
-        ct_prefetch_block(prefetcher, run->call->residual, &view->result, &at->block);
-    if (is_last && run->fusion && run->fusion->output.gate_input)
-        ct_prefetch_block(prefetcher, run->call->gate_input, &view->result, &at->block);
+}
+
+static void fetch_for_finishing(const igemm_run *run, const ct_block *block,
+                                ct_prefetcher *prefetcher)
+{
+    const ct_output_fusion *output = &run->fusion->output;
+    if (output->gate_input)
+        ct_prefetch_block(prefetcher, output->gate_input, &run->tiling->view.result, block);
+    if (output->residual)
+        ct_prefetch_block(prefetcher, output->residual, &run->tiling->view.result, block);
+}
+
+static void pace_fetching(const igemm_run *run, const ct_block *block, ct_dense_product *product)
+{
+    const ct_tiling *tiling = run->tiling;
+    if (!run->fusion || !tiling->streams) {
+        ct_prefetch_during(product->prefetcher, tiling, block);
+        return;
+    }
+    const float products =
+        (float)(ct_volume(block->count, CT_VIEW_PIXEL) * ct_volume(block->count, CT_VIEW_WEIGHT)) *
+        (float)block->count[CT_VIEW_COLUMN] * tiling->density / (float)tiling->microkernels->lanes;
+    product->fetched_lines = (float)product->prefetcher->lines / (products + 1);
 }
 
 /* Sets the product's b, and returns its layout. */
@@ -189,8 +208,13 @@ static void multiply_step(const igemm_run *run, const ct_dense_fusion *fusion, c
                      ? scratch + at->box * state->sums_step
                      : (char *)run->call->out + ct_block_offset(block, &tiling->view.result);
     const ct_source source = ct_place_source(tiling, run->call, fusion, block, staged);
+    ct_sheet unstaged;
+    if (tiling->stages_batches) {
+        unstaged = ct_unstaged_source(tiling, run->call, fusion, block, staged);
+        product->prologue = &fusion->inputs[CT_A], product->unstaged = &unstaged;
+    }
     ct_multiply_classes(product, block, source, vectors);
-    ct_return_to_lines(product->prefetcher);
+    product->unstaged = NULL;
 }
 
 /* The scratch memory already holds the panels of `kept_strip`. Returns the item's own strip. */
@@ -218,17 +242,17 @@ static int64_t run_item_in(const igemm_run *run, int64_t item, char *scratch, in
         const step at = next;
         has_next = advance(run, &next);
         prefetcher = ct_prefetcher_in(queue, CT_COUNT(queue));
+        const bool is_last = at.chunk + 1 == ct_tiling_chunks(tiling);
+        if (is_last && fusion)
+            fetch_for_finishing(run, &at.block, &prefetcher);
         if (has_next)
             fetch_step(run, &next, next.strip != at.strip || next.chunk != at.chunk, &prefetcher);
-        product.fetched_lines = ct_share_fetching(&prefetcher, tiling, &at.block, fusion);
+        pace_fetching(run, &at.block, &product);
         multiply_step(run, fusion, &at, at.box > 0 || at.strip == kept_strip, scratch, &product);
-        const bool is_last = at.chunk + 1 == ct_tiling_chunks(tiling);
         if (is_last && ct_is_fused(&tiling->view.result))
             ct_finish_sums(tiling, run->call, fusion, &at.block, product.c);
         else if (is_last && stores)
             ct_store_sums(tiling, run->call, &run->epilogue, &at.block, product.c);
-        if (product.fetched_lines > 0)
-            ct_fetch_burst(&prefetcher, prefetcher.lines);
     }
     return strip;
 }

@@ -6,7 +6,8 @@
 enum {
     BATCH_ROWS = 16 * CT_TILE_ROWS,
     MOST_ROWS = BATCH_ROWS + 2 * CT_TILE_ROWS,
-    LISTED_AT_ONCE = 4
+    LISTED_AT_ONCE = 4,
+    LONGEST_BURST = 32, /* lines that Zen 5 fetches from memory without dropping any */
 };
 
 /* Drops axes of one and joins those that follow on. The innermost comes first in `merged`. */
@@ -158,7 +159,7 @@ typedef struct batch_fetching {
     uintptr_t c_bytes; /* of an element; 0 leaves it to the prefetcher */
 } batch_fetching;
 
-/* The processor drops fetches that come in long bursts. So the turns take all that they can of a
+/* Fetches are best spread out. So the turns take all that they can of a
  * call's share, unless they are busy with `a`, and each tile starts with its part of the rest. */
 static void share_queue(const product_run *run, ct_stream *stream, int rows, int vectors,
                         bool twins, bool has_turns)
@@ -181,7 +182,7 @@ static void share_queue(const product_run *run, ct_stream *stream, int rows, int
             ct_next_run(prefetcher);
         lines -= taken;
     }
-    stream->tile_lines = ct_ceil_div(lines, tiles);
+    stream->tile_lines = ct_min(ct_ceil_div(lines, tiles), LONGEST_BURST);
 }
 
 static void stream_panel(product_run *run, ct_stream *stream, batch_fetching *fetching, bool twins)
@@ -240,6 +241,17 @@ static uintptr_t ahead_of(const void *first, int64_t row_bytes, int64_t row, int
            (uintptr_t)(row * row_bytes + ct_max(CT_STREAM_DISTANCE, rows * row_bytes));
 }
 
+static void stage_batch(const ct_dense_product *product, int64_t first, int64_t rows)
+{
+    const int64_t word = ct_word_bytes(&product->tiling->view);
+    ct_sheet sheet = *product->unstaged;
+    const int64_t bytes = first * sheet.from.pitch * word;
+    sheet.rows = rows;
+    sheet.from.data = (char *)sheet.from.data + bytes;
+    sheet.added.data = sheet.added.data ? (char *)sheet.added.data + bytes : NULL;
+    product->prologue->kernels->load(product->prologue, &sheet);
+}
+
 static void stream_rows(product_run *run)
 {
     const ct_dense_product *product = run->product;
@@ -247,9 +259,10 @@ static void stream_rows(product_run *run)
     const int64_t word = ct_word_bytes(&tiling->view);
     const int64_t panels = ct_ceil_div(product->columns, tiling->width);
     /* A batch of a stays in L1 for all panels. */
-    const int64_t batch =
-        panels == 1 ? BATCH_ROWS : CT_STREAM_UNIT * (run->steps * word <= 256 ? 2 : 1);
-    const int64_t rows_ahead = panels > 1 ? batch : 0;
+    const int64_t batch = tiling->stages_batches ? 2 * CT_STREAM_UNIT
+                          : panels == 1          ? BATCH_ROWS
+                                        : CT_STREAM_UNIT * (run->steps * word <= 256 ? 2 : 1);
+    const int64_t rows_ahead = panels > 1 || tiling->stages_batches ? batch : 0;
     const bool has_own_queue = product->fetched_lines > 0;
     const bool fetches_a = ct_streams_fetch_source(tiling);
     const bool fetches_c = ct_streams_fetch_sums(tiling) && !product->bypasses;
@@ -284,8 +297,14 @@ static void stream_rows(product_run *run)
         if (shift == 0)
             list_batch(product, walk, (int)stream.rows);
         stream.tile.c_offset = ct_in_words(&tiling->view, shift * inner.other);
-        if (fetches_a)
+        if (tiling->stages_batches) {
+            const ct_rows *from = &product->unstaged->from;
+            stage_batch(product, first, stream.rows);
+            run->segments[0].a -= first * inner.a;
+            fetching.a = ahead_of(from->data, from->pitch * word, first, rows_ahead);
+        } else if (fetches_a) {
             fetching.a = ahead_of(walk->a[0], inner.a, shift, rows_ahead);
+        }
         stream.c_fetch = ahead_of(walk->c[0], inner.other, shift, rows_ahead);
         stream_batch(run, &stream, &fetching);
     }

@@ -26,8 +26,13 @@ typedef struct ct_dense_product {
     int64_t bias;
     bool bypasses;
     ct_prefetcher *prefetcher; /* moved on after each tile */
-    /* If not 0, streaming tiles have it fetch so many lines for each multiply-add of a vector. */
+    /* If not 0, streaming tiles work through the whole queue, at so many lines for each
+     * multiply-add of a vector. A fusion queues more than their turns alone could fetch. */
     float fetched_lines;
+    /* If the tiling stages batches: each passes through this prologue from its rows of `unstaged`
+     * to the start of `a`. The rows are one run. */
+    const ct_input_fusion *prologue;
+    const ct_sheet *unstaged;
 } ct_dense_product;
 
 void ct_multiply(const ct_dense_product *product);

@@ -121,6 +121,7 @@ static void fetch_next(const reduce_run *run, int64_t output, int64_t chunk, con
     const ct_block footprint = ct_footprint(view, &next, true);
     ct_prefetch_input(prefetcher, run->call, run->fusion, &view->source, &footprint);
     ct_prefetch_input(prefetcher, run->call, run->fusion, &view->result, &next);
+    ct_prefetch_during(prefetcher, tiling, block);
 }
 
 /* Of the outputs that read the same block of b, the first sums it. Each item has a part. */
@@ -139,7 +140,7 @@ static ct_part *open_part(const reduce_run *run, int64_t item, ct_block block)
     return is_first ? part : NULL;
 }
 
-static void sum_chunks(const reduce_run *run, ct_dense_fusion *fusion, int64_t output,
+static void sum_chunks(const reduce_run *run, const ct_dense_fusion *fusion, int64_t output,
                        ct_block *block, int64_t first, int64_t end, char *sums, char *scratch)
 {
     const ct_tiling *tiling = &run->state->tiling;
@@ -162,19 +163,15 @@ static void sum_chunks(const reduce_run *run, ct_dense_fusion *fusion, int64_t o
         memset(sums, 0, (size_t)tiling->sums.bytes);
     for (int64_t chunk = first; chunk < end; chunk++, product.beta = 1) {
         ct_select_chunk(tiling, chunk, block);
-        prefetcher = ct_prefetcher_in(queue, CT_COUNT(queue));
-        if (!tiling->streams || ct_is_fused(&tiling->view.source) || ct_is_fused(vectors))
-            fetch_next(run, output, chunk, block, &prefetcher);
-        const bool shares_fetching = ct_share_fetching(&prefetcher, tiling, block, fusion) > 0;
         if (!tiling->tiles_pack)
             ct_pack_vectors(tiling, run->call, fusion, block, panels);
         else
             product.b = ct_input(run->call, vectors) + ct_block_offset(block, vectors);
         const ct_source source = ct_place_source(tiling, run->call, fusion, block, scratch);
+        prefetcher = ct_prefetcher_in(queue, CT_COUNT(queue));
+        if (!tiling->streams)
+            fetch_next(run, output, chunk, block, &prefetcher);
         multiply_parts(&product, block, source, 1);
-        ct_return_to_lines(&prefetcher);
-        if (shares_fetching)
-            ct_fetch_burst(&prefetcher, prefetcher.lines);
         if (fusion && fusion->part && !ct_is_fused(ct_summed_input(&tiling->view)))
             ct_sum_input(tiling, run->call, fusion, ct_summed_input(&tiling->view), block);
     }

@@ -47,6 +47,11 @@ static void copy_panels(const ct_tiling *tiling, const ct_layout *layout, ct_cop
                         const mover *by)
 {
     const int64_t width = tiling->width;
+    if (by->input && layout->panel == ct_panel_row_bytes(tiling)) { /* they lie side by side */
+        copy->zeros = -copy->lanes.count & (tiling->microkernels->lanes - 1);
+        move(tiling, by, copy);
+        return;
+    }
     const int64_t whole = copy->lanes.count / width, rest = copy->lanes.count % width;
     ct_copy_axis *panels = &copy->rows[copy->rank++];
     *panels = (ct_copy_axis){whole, width * copy->lanes.tensor,
@@ -205,10 +210,27 @@ ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call,
     if (pixels < ct_volume(staged.count, CT_VIEW_PIXEL))
         memset(scratch, 0, (size_t)layout->bytes);
     const ct_source source = {scratch, -pixel_offset(&staged, layout)};
-    if (pixels > 0)
+    if (pixels > 0 && !tiling->stages_batches)
         load(tiling, call, fusion, &view->source, inside,
              scratch + (source.offset + pixel_offset(&inside, layout)));
     return source;
+}
+
+ct_sheet ct_unstaged_source(const ct_tiling *tiling, const ct_call *call,
+                            const ct_dense_fusion *fusion, const ct_block *block, char *scratch)
+{
+    const ct_view *view = &tiling->view;
+    const int64_t offset = ct_block_offset(block, &view->source);
+    const int64_t pitch = ct_in_words(view, view->source.stride[CT_VIEW_WIDTH]);
+    const char *addend = fusion->inputs[view->source.is_b].operands.addend;
+    return (ct_sheet){
+        .lanes = block->count[CT_VIEW_CHANNEL],
+        .rows = block->count[CT_VIEW_WIDTH],
+        .place = ct_first_place(&view->source, block),
+        .lanes_are_channels = true,
+        .from = {(char *)ct_input(call, &view->source) + offset, .pitch = pitch},
+        .to = {scratch, .pitch = ct_in_words(view, tiling->source.stride[CT_VIEW_WIDTH])},
+        .added = {addend ? (char *)addend + offset : NULL, .pitch = pitch}};
 }
 
 void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/dense/fusing.h"
+#include "kernels/cpu/staging/sheets.h"
 
 /* `block`, but with the source pixels that it reads in place of its own. They may be none. Padding
  * is left out if `clips`. */
@@ -17,6 +18,10 @@ typedef struct ct_source {
  * the problem has none. */
 ct_source ct_place_source(const ct_tiling *tiling, const ct_call *call,
                           const ct_dense_fusion *fusion, const ct_block *block, char *scratch);
+
+/* For a tiling that stages batches instead: the block's source, on its way to `scratch`. */
+ct_sheet ct_unstaged_source(const ct_tiling *tiling, const ct_call *call,
+                            const ct_dense_fusion *fusion, const ct_block *block, char *scratch);
 
 /* Writes the block's vectors as panels, with the layout tiling->vectors. */
 void ct_pack_vectors(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,

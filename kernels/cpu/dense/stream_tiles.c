@@ -1,7 +1,7 @@
 /* The streaming tiles, one for each width. */
 #include "kernels/cpu/dense/stream_tiles.h"
 
-#include "kernels/cpu/staging/fetch_share.h"
+#include "kernels/cpu/staging/prefetch.h"
 #include "kernels/cpu/staging/walk.h"
 #include "kernels/cpu/vector/streaming.h"
 
@@ -274,9 +274,20 @@ CT_OUT_OF_LINE void load_ending(const ct_stream *stream, row_ending *ending)
     ending->floor = ct_vec_splat(stream->epilogue->activation == CONVTUNE_RELU ? 0 : -INFINITY);
 }
 
+/* As ct_prefetch_lines(), but into L1. While memory is busy, Zen 5 drops many of a burst of fetches
+ * into L2, and far fewer of these. */
 CT_OUT_OF_LINE void fetch_queued(const ct_stream *stream)
 {
-    ct_fetch_burst(stream->prefetcher, stream->tile_lines);
+    ct_prefetcher *prefetcher = stream->prefetcher;
+    for (int64_t left = stream->tile_lines; left > 0 && prefetcher->first < prefetcher->end;) {
+        uintptr_t line = prefetcher->next;
+        for (const uintptr_t stop = prefetcher->stop; left > 0 && line < stop;
+             left--, line += CT_CACHE_LINE)
+            ct_prefetch_near(line);
+        prefetcher->next = line;
+        if (line >= prefetcher->stop)
+            ct_next_run(prefetcher);
+    }
 }
 
 CT_INLINE void fetch_c(ct_stream *stream, tile_shape shape)

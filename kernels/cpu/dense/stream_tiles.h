@@ -38,7 +38,7 @@ typedef struct ct_stream {
     /* How far ahead a strided tile fetches. For a that is whole steps, since it may read only part
      * of each. Those that are short of registers keep to CT_STREAM_DISTANCE. */
     uintptr_t a_ahead, b_ahead;
-    /* Optional: each tile first has this fetch so many lines into L2. */
+    /* Optional: each tile first has this fetch so many lines. */
     struct ct_prefetcher *prefetcher;
     int64_t tile_lines;
     int64_t a_pitch, c_pitch;    /* bytes from row to row, if the even tiles may suit; or 0 */

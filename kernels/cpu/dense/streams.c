@@ -170,6 +170,22 @@ bool ct_streams_fetch_sums(const ct_tiling *tiling)
 
 bool ct_streams_fetch_source(const ct_tiling *tiling)
 {
-    return ct_streams_fetch_sums(tiling) && !tiling->stages_source &&
+    return ct_streams_fetch_sums(tiling) && (!tiling->stages_source || tiling->stages_batches) &&
            ct_view_is_pointwise(&tiling->view);
+}
+
+bool ct_suits_staged_batches(const ct_tiling *tiling)
+{
+    const ct_view *view = &tiling->view;
+    const int64_t channels = view->size[CT_VIEW_CHANNEL], word = ct_word_bytes(view);
+    const bool is_solid = view->source.dtype == view->word &&
+                          view->source.stride[CT_VIEW_CHANNEL] == word &&
+                          view->source.stride[CT_VIEW_WIDTH] == channels * word;
+    const bool is_one_run =
+        ct_volume(tiling->block, CT_VIEW_PIXEL) == tiling->block[CT_VIEW_WIDTH] &&
+        view->source.places[CT_VIEW_WIDTH] == 0;
+    /* The turns then fetch the source, and so must not be needed for a wider gate's input. */
+    const bool has_turns = channels >= view->size[CT_VIEW_COLUMN] * view->result.companions;
+    return ct_is_fused(&view->source) && is_solid && is_one_run && has_turns &&
+           ct_view_is_pointwise(view) && ct_streams_fetch_sums(tiling);
 }

@@ -27,3 +27,7 @@ bool ct_streams_can_finish(const ct_tiling *tiling, const ct_epilogue *epilogue)
 /* They themselves fetch an operand whose rows follow on in memory, and are each met only once. */
 bool ct_streams_fetch_sums(const ct_tiling *tiling);
 bool ct_streams_fetch_source(const ct_tiling *tiling);
+
+/* Whether a prologue is best applied to one batch of rows at a time, which then stays in L1. The
+ * blocks must have been cut. */
+bool ct_suits_staged_batches(const ct_tiling *tiling);

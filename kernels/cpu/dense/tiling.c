@@ -115,11 +115,29 @@ static ct_layout panel_layout(const ct_tiling *tiling, const int order[4])
     return layout;
 }
 
+/* Panels side by side, so that a prologue can write each pixel as it reads it. */
+static ct_layout matrix_layout(const ct_tiling *tiling)
+{
+    const int64_t word = ct_word_bytes(&tiling->view), lanes = tiling->microkernels->lanes;
+    ct_layout layout = {.stride[CT_VIEW_COLUMN] = word,
+                        .panel = ct_panel_row_bytes(tiling),
+                        .bytes =
+                            spread_out(ct_round_up(tiling->block[CT_VIEW_COLUMN], lanes) * word)};
+    for (int axis = CT_VIEW_WIDTH; axis >= CT_VIEW_PIXEL; axis--) {
+        layout.stride[axis] = layout.bytes;
+        layout.bytes = ct_saturating_mul(layout.bytes, tiling->block[axis]);
+    }
+    layout.bytes = ct_round_up(layout.bytes, CT_CACHE_LINE);
+    return layout;
+}
+
 static ct_layout layout_of(const ct_tiling *tiling, const ct_view_operand *operand, int first,
                            bool is_in_scratch)
 {
     if (!is_in_scratch)
         return layout_in_place(tiling, operand);
+    if (tiling->view.solves_filter && ct_is_fused(operand))
+        return matrix_layout(tiling);
     /* Sums for a channels-first filter take its order, so that they leave in long runs. */
     const int last_tap = CT_VIEW_CHANNEL - 1;
     if (first == CT_VIEW_WEIGHT && tiling->view.solves_filter &&

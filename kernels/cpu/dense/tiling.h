@@ -38,13 +38,14 @@ typedef struct ct_tiling {
     /* The algorithm's choices. */
     int64_t block[CT_VIEW_AXES];
     bool stages_source, pads_source, packs_vectors, buffers_sums;
-    bool tiles_pack;   /* the first tiles pack the vectors as they go */
-    bool cuts_borders; /* pixels that meet the padding are multiplied apart from the others */
-    bool narrows;      /* the tiles write the output themselves, as bf16 */
-    int source_axis;   /* the innermost of a staged source: its channels, or its width */
-    bool keeps_panel;  /* a panel stays in L1 while rows pass, and not the other way round */
-    bool streams;      /* with the tiles of stream_tiles.h */
-    bool has_twin;     /* the view's last panel is one */
+    bool tiles_pack;     /* the first tiles pack the vectors as they go */
+    bool cuts_borders;   /* pixels that meet the padding are multiplied apart from the others */
+    bool narrows;        /* the tiles write the output themselves, as bf16 */
+    int source_axis;     /* the innermost of a staged source: its channels, or its width */
+    bool keeps_panel;    /* a panel stays in L1 while rows pass, and not the other way round */
+    bool streams;        /* with the tiles of stream_tiles.h */
+    bool stages_batches; /* of their rows, and not the whole block of the source */
+    bool has_twin;       /* the view's last panel is one */
 
     /* What ct_tiling_update() derives from them. */
     int64_t blocks[CT_VIEW_AXES];

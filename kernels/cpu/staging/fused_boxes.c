@@ -31,7 +31,6 @@ typedef struct box_walk {
     const ct_input_fusion *input; /* at most one of these two */
     const ct_output_fusion *output;
     ct_part *part;
-    ct_fetch_share share;
     operand operands[OPERANDS];
     ct_loop lanes, rows;
     ct_loops outer;
@@ -111,7 +110,6 @@ static void do_sheet(const box_walk *walk, const int64_t at[CT_LOOP_ARRAYS], ct_
     const bool writes = walk->input || walk->output, is_in_place = !walk->operands[FROM].data;
     const bool has_beta = walk->output && walk->output->epilogue.beta != 0;
     sheet->place = at[IN_VECTORS];
-    sheet->share = walk->share;
     sheet->fetches = to->is_fetched || walk->operands[FROM].is_fetched;
     sheet->to = rows_of(walk, TO, at, sheet, is_in_place || has_beta);
     sheet->from = is_in_place ? sheet->to : rows_of(walk, FROM, at, sheet, true);
@@ -127,7 +125,7 @@ static void do_sheet(const box_walk *walk, const int64_t at[CT_LOOP_ARRAYS], ct_
     if (!walk->part || walk->part->kind == CT_GATE_SUMS)
         return;
     if (writes) { /* the sums are of the values as they were stored */
-        sheet->fetches = false, sheet->share.prefetcher = NULL;
+        sheet->fetches = false;
         sheet->to = rows_of(walk, TO, at, sheet, to->dtype != kernels->staging->word);
     }
     kernels->sum(sheet);
@@ -202,13 +200,15 @@ static void choose_sheets(box_walk *walk)
     for (int64_t index = 0, used = 0; index < OPERANDS; used += walk->operands[index++].is_buffered)
         walk->operands[index].buffer = used * bytes;
     const int64_t words = bytes / ct_dtype_bytes(word);
-    const int64_t least_rows = !lanes_are_channels && !transposes ? 1
-                               : walk->part && !buffers           ? LEAST_SUMMED_ROWS
-                                                                  : LEAST_ROWS;
+    const bool goes_by_rows = !lanes_are_channels || (walk->input && !walk->part && !buffers);
+    const int64_t least_rows = goes_by_rows && !transposes ? 1
+                               : walk->part && !buffers    ? LEAST_SUMMED_ROWS
+                                                           : LEAST_ROWS;
     const bool fetches = walk->operands[TO].is_fetched || walk->operands[FROM].is_fetched;
     const int64_t most_lanes = ct_min(words / least_rows, CT_LONGEST_RUN * walk->kernels->lanes);
     walk->sheet_lanes =
-        ct_min(walk->lanes.count, fetches ? ct_min(most_lanes, FETCHED_LANES) : most_lanes);
+        ct_min(walk->lanes.count,
+               fetches && !lanes_are_channels ? ct_min(most_lanes, FETCHED_LANES) : most_lanes);
     const bool cuts_rows = least_rows == 1 && walk->sheet_lanes < walk->lanes.count;
     walk->sheet_rows = cuts_rows ? 1 : ct_min(words / walk->sheet_lanes, CT_LONGEST_RUN);
 }
@@ -261,7 +261,7 @@ void ct_load_fused(const ct_input_fusion *fusion, const ct_copy *copy, ct_part *
 {
     const bool fetches = fusion->fetching != CT_FETCH_NOTHING;
     box_walk walk = {
-        fusion->kernels, .input = fusion, .part = part, .share = fusion->share,
+        fusion->kernels, .input = fusion, .part = part,
         .operands = {
             [TO] = {copy->scratch, fusion->scratch_dtype, IN_TARGET,
                     .is_fetched = fusion->fetching == CT_FETCH_ALL},
@@ -276,7 +276,7 @@ void ct_finish_fused(const ct_output_fusion *fusion, const ct_copy *copy, ct_par
     const bool writes = copy->scratch || ct_changes_sums(fusion);
     const bool fetches = fusion->fetching != CT_FETCH_NOTHING;
     box_walk walk = {
-        fusion->kernels, .output = writes ? fusion : NULL, .part = part, .share = fusion->share,
+        fusion->kernels, .output = writes ? fusion : NULL, .part = part,
         .operands = {
             [TO] = {copy->tensor, copy->dtype, IN_TARGET, .is_fetched = fetches},
             [FROM] = {copy->scratch, fusion->scratch_dtype, IN_SOURCE,

@@ -21,12 +21,6 @@ struct ct_sheet_kernels;
 /* What the layer fetches ahead of its walk. Nothing suits a family that prefetches its boxes. */
 typedef enum ct_fetching { CT_FETCH_NOTHING, CT_FETCH_TENSORS, CT_FETCH_ALL } ct_fetching;
 
-/* A share of a family's own prefetching, which goes on while the layer works. */
-typedef struct ct_fetch_share {
-    struct ct_prefetcher *prefetcher; /* NULL for none */
-    float lines;                      /* for each vector of the box */
-} ct_fetch_share;
-
 /* One call's prologue on one input. */
 typedef struct ct_input_fusion {
     const struct ct_sheet_kernels *kernels;
@@ -35,7 +29,6 @@ typedef struct ct_input_fusion {
     double slope;
     ct_prologue_operands operands; /* NULL where the prologue has none */
     ct_fetching fetching;
-    ct_fetch_share share;
 } ct_input_fusion;
 
 /* All that one call does to its sums. */
@@ -48,7 +41,6 @@ typedef struct ct_output_fusion {
     ct_norm_vectors gate_norm;
     convtune_activation gate_activation;
     ct_fetching fetching;
-    ct_fetch_share share;
 } ct_output_fusion;
 
 /* The type of a fusion's vectors and arithmetic. */

@@ -1,7 +1,7 @@
 /* The kernels of sheets.h. Each has one short loop over a run for each activation. */
 #include "kernels/cpu/staging/sheets.h"
 
-#include "kernels/cpu/staging/fetch_share.h"
+#include "kernels/cpu/vector/minimum.h"
 #include "kernels/cpu/vector/streaming.h"
 
 #include <math.h>
@@ -46,18 +46,11 @@ CT_OUT_OF_LINE void fetch_ahead(const ct_sheet *sheet, run along)
     }
 }
 
-CT_OUT_OF_LINE void fetch_share(ct_fetch_share share, int64_t vectors)
-{
-    ct_fetch_burst(share.prefetcher, (int64_t)(share.lines * (float)vectors) + 1);
-}
-
 /* After the last, its row is the sheet's `rows`. */
 CT_INLINE run next_run(const ct_sheet *sheet, run last)
 {
     if (sheet->fetches)
         fetch_ahead(sheet, last);
-    if (sheet->share.prefetcher)
-        fetch_share(sheet->share, last.length);
     const int64_t lane = last.lane + CT_LANES * (sheet->lanes_are_channels ? 1 : last.length);
     if (lane < sheet->lanes)
         return run_at(sheet, last.row, lane);
@@ -171,6 +164,8 @@ CT_INLINE int lanes_in(run along, loop_kind kind)
 
 CT_INLINE ct_vec activate(loop_kind kind, ct_real slope, ct_vec x)
 {
+    if (kind.activation == CONVTUNE_RELU6)
+        return ct_vec_min(ct_vec_splat(6), ct_vec_relu(x));
     return kind.is_shared ? ct_vec_activate(kind.activation, slope, x)
                           : ct_vec_activate_inline(kind.activation, slope, x);
 }
@@ -263,8 +258,8 @@ CT_INLINE ct_vec pivot_of(const ct_sheet *sheet, run along, cursor from)
         three[i] = sheet->lanes_are_channels ? load_lanes(words, along.count)
                                              : ct_vec_splat(words[along.count * i / 3]);
     }
-    const ct_vec low = -ct_vec_max(-three[0], -three[1]), high = ct_vec_max(three[0], three[1]);
-    return ct_vec_max(low, -ct_vec_max(-high, -three[2]));
+    const ct_vec low = ct_vec_min(three[0], three[1]), high = ct_vec_max(three[0], three[1]);
+    return ct_vec_max(low, ct_vec_min(high, three[2]));
 }
 
 static void sum(const ct_sheet *sheet)
@@ -358,7 +353,7 @@ CT_INLINE void load_run(loading at, run along, loop_kind kind)
     }
 }
 
-static void load(const ct_input_fusion *fusion, const ct_sheet *sheet)
+CT_OUT_OF_LINE void load_runs(const ct_input_fusion *fusion, const ct_sheet *sheet)
 {
     for (run along = run_at(sheet, 0, 0); along.row < sheet->rows; along = next_run(sheet, along)) {
         const loading at = {cursor_of(sheet, &sheet->from, along),
@@ -370,6 +365,62 @@ static void load(const ct_input_fusion *fusion, const ct_sheet *sheet)
                             sheet->added.data != NULL};
         CHOOSE_LOOP(fusion->activation, along, load_run, at, along)
     }
+}
+
+/* For channels, in the order of memory. Reading the vectors again for each row costs nothing beside
+ * a read from L2, and what no prefetching has brought there comes half as fast again as in runs. */
+CT_INLINE void load_rows(const ct_input_fusion *fusion, const ct_sheet *sheet, int64_t lanes,
+                         loop_kind kind)
+{
+    enum { DISTANCE = 2048 }; /* in bytes: more leaves the fetches no faster, and crowds L1 */
+    const ct_prologue_operands *vectors = &fusion->operands;
+    const ct_real *center = (const ct_real *)vectors->norm.center + sheet->place;
+    const ct_real *scale = (const ct_real *)vectors->norm.scale + sheet->place;
+    const ct_real *shift = (const ct_real *)vectors->norm.shift + sheet->place;
+    const bool has_addend = sheet->added.data != NULL;
+    const ct_real *addend_scale =
+        has_addend ? (const ct_real *)vectors->addend_scale + sheet->place : NULL;
+    const ct_real slope = (ct_real)fusion->slope;
+    const run first = {0};
+    cursor from = cursor_of(sheet, &sheet->from, first), to = cursor_of(sheet, &sheet->to, first);
+    cursor addend = cursor_of(sheet, &sheet->added, first);
+    const uintptr_t rows_ahead = 1 + (DISTANCE / CT_REAL_BYTES - 1) / (uint32_t)lanes;
+    for (int64_t row = sheet->rows; row > 0;
+         row--, move_on(&from), move_on(&to), move_on(&addend)) {
+        const uintptr_t from_ahead = from.at + rows_ahead * from.step;
+        const uintptr_t addend_ahead = addend.at + rows_ahead * addend.step;
+        for (int64_t i = 0; i < lanes; i += CT_LANES) {
+            ct_prefetch_near(from_ahead + (uintptr_t)i * CT_REAL_BYTES);
+            const ct_vec centered = ct_vec_load(words_at(from) + i) - ct_vec_load(center + i);
+            ct_vec x = ct_vec_fma(ct_vec_load(scale + i), centered, ct_vec_load(shift + i));
+            if (has_addend) {
+                ct_prefetch_near(addend_ahead + (uintptr_t)i * CT_REAL_BYTES);
+                x = ct_vec_fma(ct_vec_load(addend_scale + i), ct_vec_load(words_at(addend) + i), x);
+            }
+            ct_vec_store(words_at(to) + i, activate(kind, slope, x));
+        }
+    }
+}
+
+static void load(const ct_input_fusion *fusion, const ct_sheet *sheet)
+{
+    const int64_t lanes = sheet->lanes / CT_LANES * CT_LANES;
+    /* Runs down a few cache lines are nearly in the order of memory, and have less to do. */
+    const bool is_narrow = lanes * CT_REAL_BYTES <= 2 * CT_CACHE_LINE;
+    if (!HAS_OWN_LOOPS || !sheet->lanes_are_channels || !fusion->operands.norm.scale || is_narrow) {
+        load_runs(fusion, sheet);
+        return;
+    }
+    const run whole = {.count = CT_LANES};
+    CHOOSE_LOOP(fusion->activation, whole, load_rows, fusion, sheet, lanes)
+    if (lanes == sheet->lanes)
+        return;
+    ct_sheet rest = *sheet;
+    rest.lanes -= lanes, rest.place += lanes, rest.fetches = false;
+    rest.from.data = (ct_real *)rest.from.data + lanes;
+    rest.to.data = (ct_real *)rest.to.data + lanes;
+    rest.added.data = rest.added.data ? (ct_real *)rest.added.data + lanes : NULL;
+    load_runs(fusion, &rest);
 }
 
 /* ---- Finishing ------------------------------------------------------------------------------- */

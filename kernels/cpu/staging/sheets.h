@@ -5,6 +5,8 @@
  *      v   v   v   v                 -------------->          its vectors and sums are in
  * registers.
  *
+ * A prologue on wide rows of channels goes row by row instead, and always fetches a little ahead.
+ *
  * fusion.h cuts any box into sheets. A family whose words already lie so may call these itself. */
 #pragma once
 
@@ -30,7 +32,6 @@ typedef struct ct_sheet {
     ct_rows gate_input;
     ct_part *part;
     bool fetches; /* a later sheet */
-    ct_fetch_share share;
 } ct_sheet;
 
 typedef struct ct_sheet_kernels {
