@@ -37,6 +37,26 @@ static void count_moves(const ct_tiling *tiling, const ct_view_operand *operand,
     steps[CT_CPU_GATHER] += vectors * lanes;
 }
 
+/* What an operand's fusion adds to moving its vectors. */
+static void count_fusion(const ct_tiling *tiling, const ct_view_operand *operand, int inner,
+                         double vectors, double *steps)
+{
+    const double starting = 30; /* copies, for a piece of a plane and its first misses */
+    if (!ct_is_fused(operand))
+        return;
+    const bool is_input = operand != ct_output_operand(&tiling->view);
+    steps[CT_CPU_COPY] +=
+        vectors * (operand->fusion_copies - is_input); /* one is counted already */
+    if (is_input && operand->stride[inner] != ct_dtype_bytes(operand->dtype))
+        count_moves(tiling, operand, inner, vectors * operand->companions, steps);
+    const int channel = operand == &tiling->view.source ? CT_VIEW_CHANNEL : CT_VIEW_COLUMN;
+    const int along =
+        operand->stride[channel] == ct_dtype_bytes(operand->dtype) ? channel : CT_VIEW_WIDTH;
+    const double runs = vectors * tiling->microkernels->lanes / (double)tiling->block[along];
+    if (operand->places[along] == 0 && tiling->block[along] < tiling->view.size[along])
+        steps[CT_CPU_COPY] += starting * runs;
+}
+
 /* Source pixels that one block reads. */
 static double footprint_pixels(const ct_tiling *tiling)
 {
@@ -116,10 +136,9 @@ static ct_cpu_loop main_loop(const ct_tiling *tiling, const ct_dense_schedule *s
         count_moves(tiling, vectors, CT_VIEW_COLUMN, input * readings, loop.steps);
     if (tiling->buffers_sums)
         count_moves(tiling, output, CT_VIEW_COLUMN, sums, loop.steps);
-    /* A prologue takes the place of a plain copy. */
-    loop.steps[CT_CPU_COPY] += source_reads * fmax(view->source.fusion_copies - 1, 0) +
-                               input * readings * fmax(vectors->fusion_copies - 1, 0) +
-                               sums * output->fusion_copies;
+    count_fusion(tiling, &view->source, tiling->source_axis, source_reads, loop.steps);
+    count_fusion(tiling, vectors, CT_VIEW_COLUMN, input * readings, loop.steps);
+    count_fusion(tiling, output, CT_VIEW_COLUMN, sums, loop.steps);
     ct_work_scale(&loop.computing, groups);
     const double word_share = view->paired_axis >= 0 ? 2 : 1;
     const double bytes =

@@ -279,7 +279,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     const block_limits limits = limits_of(state, cpu);
     if (!fit_blocks(tiling, limits, error))
         return CONVTUNE_UNSUPPORTED;
-    tiling->has_twin &= tiling->block[CT_VIEW_CHANNEL] % 2 == 0;
+    tiling->has_twin &=
+        tiling->block[CT_VIEW_CHANNEL] % 2 == 0 && !ct_is_fused(&tiling->view.filter);
     if (state->bypasses && !may_bypass(tiling))
         return ct_fail(error, CONVTUNE_UNSUPPORTED,
                        "it is for short sums into a large output of whole cache lines");

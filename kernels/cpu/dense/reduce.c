@@ -125,6 +125,8 @@ static int64_t most_fused_pixels(const ct_tiling *tiling, const ct_cpu_device *c
     const ct_view *view = &tiling->view;
     if (!ct_is_fused(&view->source) && !ct_is_fused(&view->result))
         return INT64_MAX;
+    if (view->source.stride[CT_VIEW_WIDTH] == ct_dtype_bytes(view->source.dtype))
+        return INT64_MAX;       /* channels-first planes come from memory only in long runs */
     const int64_t least = 96;   /* that make up for a pass over the sums */
     const int64_t widest = 256; /* about as many as a block of sums has along each side */
     const int64_t words = ct_min(view->size[CT_VIEW_CHANNEL], widest) *

@@ -275,15 +275,23 @@ void ct_finish_sums(const ct_tiling *tiling, const ct_call *call, const ct_dense
                     const ct_block *block, char *sums)
 {
     const ct_view *view = &tiling->view;
-    if (!tiling->buffers_sums) {
-        const ct_copy box = box_in_place(call->out, &view->result, CT_VIEW_COLUMN, block);
-        ct_finish_fused(&fusion->output, &box, fusion->part);
-        return;
+    ct_output_fusion output = fusion->output;
+    if (tiling->buffers_sums) {
+        ct_copy copy = {.tensor = call->out, .scratch = sums};
+        describe(&copy, view, &view->result, block, &tiling->sums, CT_VIEW_COLUMN);
+        if (view->result.dtype != view->word) { /* it is rounded only once */
+            copy_panels(tiling, &tiling->sums, &copy,
+                        &(mover){.output = &output, .part = fusion->part});
+            return;
+        }
+        /* Words are transposed faster, and finished in longer runs, by themselves. */
+        ct_epilogue scaling = {.dtype = view->word,
+                               .features = output.epilogue.features & CT_WITH_SCALING};
+        ct_leave_scaling_to_tiles(&output.epilogue, &scaling.alpha, &scaling.beta);
+        copy_panels(tiling, &tiling->sums, &copy, &(mover){.epilogue = &scaling});
     }
-    ct_copy copy = {.tensor = call->out, .scratch = sums};
-    describe(&copy, view, &view->result, block, &tiling->sums, CT_VIEW_COLUMN);
-    copy_panels(tiling, &tiling->sums, &copy,
-                &(mover){.output = &fusion->output, .part = fusion->part});
+    const ct_copy box = box_in_place(call->out, &view->result, CT_VIEW_COLUMN, block);
+    ct_finish_fused(&output, &box, fusion->part);
 }
 
 void ct_sum_input(const ct_tiling *tiling, const ct_call *call, const ct_dense_fusion *fusion,

@@ -115,7 +115,7 @@ static ct_layout panel_layout(const ct_tiling *tiling, const int order[4])
     return layout;
 }
 
-/* Panels side by side, so that a prologue can write each pixel as it reads it. */
+/* Panels side by side, so that a prologue can write each row as it reads it. */
 static ct_layout matrix_layout(const ct_tiling *tiling)
 {
     const int64_t word = ct_word_bytes(&tiling->view), lanes = tiling->microkernels->lanes;
@@ -123,7 +123,7 @@ static ct_layout matrix_layout(const ct_tiling *tiling)
                         .panel = ct_panel_row_bytes(tiling),
                         .bytes =
                             spread_out(ct_round_up(tiling->block[CT_VIEW_COLUMN], lanes) * word)};
-    for (int axis = CT_VIEW_WIDTH; axis >= CT_VIEW_PIXEL; axis--) {
+    for (int axis = tiling->term_axis + 3; axis >= tiling->term_axis; axis--) {
         layout.stride[axis] = layout.bytes;
         layout.bytes = ct_saturating_mul(layout.bytes, tiling->block[axis]);
     }
@@ -136,7 +136,7 @@ static ct_layout layout_of(const ct_tiling *tiling, const ct_view_operand *opera
 {
     if (!is_in_scratch)
         return layout_in_place(tiling, operand);
-    if (tiling->view.solves_filter && ct_is_fused(operand))
+    if (first == tiling->term_axis && ct_is_fused(operand))
         return matrix_layout(tiling);
     /* Sums for a channels-first filter take its order, so that they leave in long runs. */
     const int last_tap = CT_VIEW_CHANNEL - 1;

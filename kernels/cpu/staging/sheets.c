@@ -334,6 +334,9 @@ static void merge(ct_sum_kind kind, double *restrict to, int64_t to_length,
 
 /* ---- The prologue ---------------------------------------------------------------------------- */
 
+/* Bytes ahead that a prologue always fetches. More is no faster, and crowds L1. */
+enum { DISTANCE = 2048 };
+
 typedef struct loading {
     cursor from, to, addend;
     norm by;
@@ -346,9 +349,12 @@ CT_INLINE void load_run(loading at, run along, loop_kind kind)
 {
     const int count = lanes_in(along, kind);
     for (int64_t left = along.length; left > 0; left--) {
+        ct_prefetch_near(at.from.at + DISTANCE);
         ct_vec x = ct_vec_fma(at.by.scale, take(&at.from, count) - at.by.center, at.by.shift);
-        if (at.has_addend)
+        if (at.has_addend) {
+            ct_prefetch_near(at.addend.at + DISTANCE);
             x = ct_vec_fma(at.addend_scale, take(&at.addend, count), x);
+        }
         put(&at.to, activate(kind, at.slope, x), count);
     }
 }
@@ -372,7 +378,6 @@ CT_OUT_OF_LINE void load_runs(const ct_input_fusion *fusion, const ct_sheet *she
 CT_INLINE void load_rows(const ct_input_fusion *fusion, const ct_sheet *sheet, int64_t lanes,
                          loop_kind kind)
 {
-    enum { DISTANCE = 2048 }; /* in bytes: more leaves the fetches no faster, and crowds L1 */
     const ct_prologue_operands *vectors = &fusion->operands;
     const ct_real *center = (const ct_real *)vectors->norm.center + sheet->place;
     const ct_real *scale = (const ct_real *)vectors->norm.scale + sheet->place;

@@ -5,7 +5,7 @@
  *      v   v   v   v                 -------------->          its vectors and sums are in
  * registers.
  *
- * A prologue on wide rows of channels goes row by row instead, and always fetches a little ahead.
+ * A prologue on wide rows of channels goes row by row instead.
  *
  * fusion.h cuts any box into sheets. A family whose words already lie so may call these itself. */
 #pragma once
