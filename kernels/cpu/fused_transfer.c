@@ -132,7 +132,11 @@ static ct_cpu_loop loop_of(const ct_kernel *kernel, const ct_fused_transfer *tra
         ct_only_with(ct_problem_features(problem), CT_WITH_STATISTICS | CT_WITH_BIAS_GRADIENT) &&
         memcmp(&problem->x.stride, &problem->y.stride, sizeof problem->y.stride) == 0 &&
         problem->x.dtype == problem->y.dtype;
-    const double written = only_reads ? 0 : (double)ct_tensor_bytes(&problem->y);
+    /* Each line is read before it is written, which shows once y no longer stays in a cache. */
+    const double y_bytes = (double)ct_tensor_bytes(&problem->y);
+    const double written = only_reads                                               ? 0
+                           : y_bytes > (double)ct_cpu(kernel->device)->l3_bytes / 8 ? 2 * y_bytes
+                                                                                    : y_bytes;
     return (ct_cpu_loop){
         .steps = {[CT_CPU_COPY] = vectors * copies, [CT_CPU_BLOCK] = (double)transfer->items},
         .bytes = (double)ct_tensor_bytes(&problem->x) + written + ct_fusion_bytes(problem),
@@ -146,7 +150,7 @@ void ct_prepare_fused_transfer(ct_kernel *kernel, ct_fused_transfer *transfer)
     const ct_cpu_loop loop = loop_of(kernel, transfer);
     transfer->workers = ct_cpu_useful_threads(kernel, &loop);
     /* Fetching doubles the speed from memory, but costs a third of it from L3. */
-    transfer->fetches = loop.bytes > (double)ct_cpu(kernel->device)->l3_bytes / 3;
+    transfer->fetches = loop.bytes > (double)ct_cpu(kernel->device)->l3_bytes / 2;
     ct_cpu_charge(kernel, transfer->workers, &loop);
     ct_charge_merging(kernel, &transfer->sums);
     kernel->workspace_bytes = transfer->sums.bytes;

@@ -9,7 +9,7 @@ enum { IN_TARGET, IN_SOURCE, IN_VECTORS };
 enum { TO, FROM, ADDED, GATE_INPUT, OPERANDS };
 enum {
     BUFFER_UNIT = 1024, /* a square of the widest vectors */
-    BUFFER_UNITS = 9,   /* for all operands, on a stack that also holds a family's scratch memory */
+    BUFFER_UNITS = 8,   /* for all operands, on a stack that also holds a family's scratch memory */
     SHEET_BYTES = 16 << 10, /* of each operand: a sheet stays in L1 until it is summed */
     LEAST_ROWS = 16,        /* fill a square, and make up for starting a run across them */
     LEAST_SUMMED_ROWS = 32, /* make up for adding that run to a part */

@@ -36,6 +36,16 @@ static void every_form_takes_every_fusion(void **state)
     tester_fused(shrunk(*state, 32 << 10), FUSING, TRY_ANY, lines, CT_WITH_FUSION, 3);
 }
 
+/* A last batch that is short, several panels, a ragged vector, and a box for each sample. */
+static void staged_batches_are_right(void **state)
+{
+    tester_require(shrunk(*state, 512 << 10), "cpu.igemm.private", TRY_ANY,
+                   "conv n=2 {c=100 k=72|c=52 k=8 dtype=f32|c=20 k=9 dtype=f64} "
+                   "in=[15x15|16x18|13x17] filter=1 pass=fwd "
+                   "{a_norm=channel a_act=relu6 stats=channel|a_norm=sample a_addend=1 "
+                   "residual=1|a_act=silu}");
+}
+
 static void long_sums_take_their_fusions(void **state)
 {
     tester_set_threads(shrunk(*state, 32 << 10), 2);
@@ -70,6 +80,7 @@ int main(void)
 {
     const struct CMUnitTest on_each_isa[] = {
         cmocka_unit_test(every_form_takes_every_fusion),
+        cmocka_unit_test(staged_batches_are_right),
         cmocka_unit_test(long_sums_take_their_fusions),
         cmocka_unit_test(bf16_outputs_are_rounded_once),
         cmocka_unit_test(random_fusions_are_right),

@@ -7,6 +7,7 @@
 #include "kernels/cpu/grouped/planar_strip.h"
 #include "kernels/cpu/grouped/strip.h"
 #include "kernels/cpu/signal/strip.h"
+#include "kernels/cpu/staging/sheets.h"
 #include "kernels/cpu/winograd/guard/channels.h"
 #include "kernels/cpu/winograd/guard/pixels.h"
 
@@ -62,6 +63,37 @@ static void replace_staging(ct_staging *staging)
 {
     staging->load = load, staging->store = store;
     staging->add = add, staging->add_parts = add_parts, staging->has_nan = has_nan;
+}
+
+static void pass_over(const ct_sheet *sheet)
+{
+    counted.moving += price(CT_CPU_COPY, 2 * sheet->rows * vectors_in(sheet->lanes));
+}
+
+static void load_sheet(const ct_input_fusion *fusion, const ct_sheet *sheet)
+{
+    (void)fusion;
+    pass_over(sheet);
+}
+
+static void finish_sheet(const ct_output_fusion *fusion, const ct_sheet *sheet)
+{
+    (void)fusion;
+    pass_over(sheet);
+}
+
+static void merge(ct_sum_kind kind, double *to, int64_t to_length, const double *from,
+                  int64_t from_length, int64_t count)
+{
+    (void)to, (void)to_length, (void)from, (void)from_length;
+    counted.joining += price(CT_CPU_COPY, kind * vectors_in(2 * count));
+}
+
+static void replace_sheets(ct_sheet_kernels *kernels, const ct_staging *staging)
+{
+    kernels->staging = staging;
+    kernels->load = load_sheet, kernels->finish = finish_sheet;
+    kernels->sum = pass_over, kernels->merge = merge;
 }
 
 /* ---- The dense family ------------------------------------------------------------------------ */
@@ -322,6 +354,7 @@ static void add_cells(const float *cells, int64_t count, int64_t floats, int64_t
     FUNCTION(ct_guard_survey_stretch_##isa, survey_stretch) \
     FUNCTION(ct_guard_add_cells_##isa, add_cells) \
     TABLE(ct_staging, ct_staging_##isa) \
+    TABLE(ct_sheet_kernels, ct_sheet_kernels_##isa) \
     TABLE(ct_dense_microkernels, ct_dense_microkernels_##isa) \
     TABLE(ct_band_kernels, ct_band_kernels_##isa) \
     TABLE(ct_signal_kernels, ct_signal_kernels_##isa) \
@@ -331,6 +364,7 @@ static void add_cells(const float *cells, int64_t count, int64_t floats, int64_t
 #define COPY_OF(name) (__wrap_##name = __real_##name, &__wrap_##name)
 #define REPLACE_TABLES(isa) \
     replace_staging(COPY_OF(ct_staging_##isa)); \
+    replace_sheets(COPY_OF(ct_sheet_kernels_##isa), &__wrap_ct_staging_##isa); \
     replace_dense(COPY_OF(ct_dense_microkernels_##isa), &__wrap_ct_staging_##isa); \
     replace_bands(COPY_OF(ct_band_kernels_##isa)); \
     replace_signal(COPY_OF(ct_signal_kernels_##isa), &__wrap_ct_staging_##isa); \

@@ -121,8 +121,10 @@ static balance balance_of(convtune_context *context, const convtune_problem *pro
     if (chosen->traits & CT_KNOWN_GOOD)
         fail_msg("the cost model leaves %s to the known-good algorithm", problem->line);
     assert_true(chosen->workspace_bytes <= (int64_t)room);
-    const ct_call call = {
-        .operands = {tensors, tensors, tensors, tensors}, .alpha = 1, .workspace = workspace};
+    static float sums[1 << 16]; /* merging writes these without a microkernel */
+    ct_call call = {.alpha = 1, .workspace = workspace};
+    for (ct_role role = 0; role < CT_ROLES; role++)
+        call.operands[role] = ct_roles[role].is_vector ? sums : tensors;
     ct_error error;
     counted = (counted_work){0}, elapsed = (timeline){0};
     assert_int_equal(ct_executable_run(chosen, &call, &error), CONVTUNE_OK);
@@ -231,6 +233,29 @@ static void most_do_in_the_deterministic_mode(void **state)
 }
 
 /* One vector of sums is one item for a variant that never splits a sum. */
+static void fused_layers_do_too(void **state)
+{
+    (void)state;
+    static const char *const layers[] = {"c=16 in=112x112 k=96", "c=144 in=56x56 k=24",
+                                         "c=64 in=56x56 k=256", "c=1024 in=14x14 k=256"};
+    static const char *const passes[] = {
+        "fwd a_norm=channel a_act=relu stats=channel",
+        "dgrad a_norm=sample a_addend=1 gate_norm=sample gate_act=relu",
+        "wgrad a_norm=channel a_act=relu b_norm=channel b_addend=1 bias_grad=1"};
+    convtune_context *context = open_machine(CT_ISA_AVX512);
+    for (int i = 0; i < CT_COUNT(layers) * CT_COUNT(passes); i++) {
+        convtune_problem *problem =
+            test_problem("conv n=8 %s filter=1 pass=%s", layers[i / CT_COUNT(passes)],
+                         passes[i % CT_COUNT(passes)]);
+        const balance found = balance_of(context, problem, (convtune_plan_options){0});
+        if (is_verbose || !is_balanced(found))
+            print_row(problem, found);
+        assert_true(is_balanced(found));
+        convtune_problem_destroy(problem);
+    }
+    convtune_context_destroy(context);
+}
+
 static void a_plan_of_one_item_falls_short(void **state)
 {
     (void)state;
@@ -267,6 +292,7 @@ int main(void)
         cmocka_unit_test(each_row_keeps_all_threads_busy),
         cmocka_unit_test(nearly_all_do_with_avx2_and_channels_first),
         cmocka_unit_test(most_do_in_the_deterministic_mode),
+        cmocka_unit_test(fused_layers_do_too),
         cmocka_unit_test(a_plan_of_one_item_falls_short),
         cmocka_unit_test(waiting_for_one_packer_is_serial),
     };
