@@ -14,13 +14,6 @@ bool ct_keeps_fusion(ct_kernel *kernel, const ct_view *view, ct_error *why)
     return !lacking || ct_decline(why, "does not support %s", ct_feature_name(lacking));
 }
 
-ct_dense_fusion ct_dense_fusion_of(const ct_kernel *kernel, const ct_call *call)
-{
-    return (ct_dense_fusion){
-        {ct_input_fusion_of(kernel, call, CT_A), ct_input_fusion_of(kernel, call, CT_B)},
-        .output = ct_output_fusion_of(kernel, call)};
-}
-
 int64_t ct_first_place(const ct_view_operand *operand, const ct_block *block)
 {
     int64_t place = 0;

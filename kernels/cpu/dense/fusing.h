@@ -11,15 +11,13 @@
 #include "kernels/cpu/staging/prefetch.h"
 
 typedef struct ct_dense_fusion {
-    ct_input_fusion inputs[2]; /* by ct_view_operand.is_b */
-    ct_output_fusion output;
-    ct_part *part; /* of the item; NULL if it takes no sums */
+    const ct_input_fusion *inputs;  /* by ct_view_operand.is_b */
+    const ct_output_fusion *output; /* NULL in a reduction */
+    ct_part *part;                  /* of the item; NULL if it takes no sums */
 } ct_dense_fusion;
 
 /* Drops from the kernel what a tiling in this form cannot do. False if the problem needs that. */
 bool ct_keeps_fusion(ct_kernel *kernel, const ct_view *view, ct_error *why);
-
-ct_dense_fusion ct_dense_fusion_of(const ct_kernel *kernel, const ct_call *call);
 
 /* The lowest and the highest place of a block in an operand's vectors. */
 int64_t ct_first_place(const ct_view_operand *operand, const ct_block *block);

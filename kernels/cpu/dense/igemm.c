@@ -269,8 +269,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     state->use = state->bypasses ? CT_FILTER_PRIVATE : (ct_filter_use)variant.kind;
     if (state->bypasses) /* it leaves nothing in the cache to finish */
         kernel->features &= ~(unsigned)CT_FUSED_OUTPUT;
-    if (state->use == CT_FILTER_STACK && ct_sum_kind_of(kernel->problem)) /* parts need room */
-        kernel->features &= ~(unsigned)(CT_WITH_GATE | CT_WITH_STATISTICS);
+    if (state->use == CT_FILTER_STACK && ct_sum_kind_of(kernel->problem))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "a fusion's sums need a workspace");
     if (!ct_view_of(kernel->problem, &view, error) ||
         !ct_variant_start(kernel, variant, view, tiling, error) ||
         !ct_keeps_fusion(kernel, &tiling->view, error))

@@ -134,7 +134,7 @@ static void fetch_step(const igemm_run *run, const step *at, bool needs_filter,
 static void fetch_for_finishing(const igemm_run *run, const ct_block *block,
                                 ct_prefetcher *prefetcher)
 {
-    const ct_output_fusion *output = &run->fusion->output;
+    const ct_output_fusion *output = run->fusion->output;
     if (output->gate_input)
         ct_prefetch_block(prefetcher, output->gate_input, &run->tiling->view.result, block);
     if (output->residual)
@@ -321,11 +321,14 @@ convtune_status ct_igemm_run(const ct_kernel *kernel, const ct_call *call, ct_er
     run.bypasses = state->bypasses && tiles_finish && (uintptr_t)call->out % CT_CACHE_LINE == 0;
     if (!run.tiling->buffers_sums)
         ct_leave_scaling_to_tiles(&run.epilogue, &run.alpha, &run.beta);
-    ct_dense_fusion fusion;
+    ct_input_fusion input;
+    ct_output_fusion output;
+    const ct_dense_fusion fusion = {&input, .output = &output};
     if (ct_fusion_features(&kernel->problem->fusion)) {
-        fusion = ct_dense_fusion_of(kernel, call);
+        input = ct_input_fusion_of(kernel, call, CT_A);
+        output = ct_output_fusion_of(kernel, call);
         const bool is_done = tiles_finish && !run.tiling->buffers_sums;
-        fusion.output.epilogue = is_done ? (ct_epilogue){.alpha = 1} : run.epilogue;
+        output.epilogue = is_done ? (ct_epilogue){.alpha = 1} : run.epilogue;
         run.fusion = &fusion;
     }
     if (state->partial.kind)

@@ -332,8 +332,8 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     const split_rule rule = variant.kind;
     const ct_cpu_device *cpu = ct_cpu(kernel->device);
     ct_view view;
-    if (rule == SPLIT_NEVER) /* its parts would need a workspace */
-        kernel->features &= ~(unsigned)CT_WITH_BIAS_GRADIENT;
+    if (rule == SPLIT_NEVER && ct_sum_kind_of(kernel->problem))
+        return ct_fail(error, CONVTUNE_UNSUPPORTED, "a fusion's sums need a workspace");
     if (!ct_view_of(kernel->problem, &view, error) || !ct_view_as_reduction(&view, error) ||
         !ct_variant_start(kernel, variant, view, tiling, error) ||
         !ct_keeps_fusion(kernel, &tiling->view, error))

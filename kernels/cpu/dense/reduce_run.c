@@ -18,9 +18,10 @@ static const ct_layout *vector_layout(const ct_tiling *tiling)
 }
 
 /* Multiplies for the taps of `taps`, over those of the block's pixels that meet the first. */
-static void multiply_taps(ct_dense_product product, const ct_block *block, const ct_block *taps,
-                          ct_source source)
+static void multiply_taps(const ct_dense_product *whole, const ct_block *block,
+                          const ct_block *taps, ct_source source)
 {
+    ct_dense_product product = *whole;
     const ct_tiling *tiling = product.tiling;
     for (int d = 0; d < CT_DIMS; d++) {
         const ct_window *window = &tiling->view.window[d];
@@ -67,7 +68,7 @@ static void multiply_from(const ct_dense_product *product, const ct_block *block
     while (d < CT_DIMS && !meets_padding(product->tiling, block, d))
         d++;
     if (d == CT_DIMS) {
-        multiply_taps(*product, block, taps, source);
+        multiply_taps(product, block, taps, source);
         return;
     }
     const int tap = CT_VIEW_TAP + d;
@@ -284,9 +285,13 @@ convtune_status ct_reduce_run(const ct_kernel *kernel, const ct_call *call, ct_e
     const ct_dense_schedule *schedule = &state->schedule;
     const int64_t outputs = ct_tiling_outputs(&state->tiling);
     reduce_run run = {state, call, ct_epilogue_of(kernel->problem, call), .alpha = 1};
-    ct_dense_fusion fusion;
-    if (ct_fusion_features(&kernel->problem->fusion))
-        fusion = ct_dense_fusion_of(kernel, call), run.fusion = &fusion;
+    ct_input_fusion inputs[2];
+    const ct_dense_fusion fusion = {.inputs = inputs};
+    if (ct_fusion_features(&kernel->problem->fusion)) {
+        inputs[CT_A] = ct_input_fusion_of(kernel, call, CT_A);
+        inputs[CT_B] = ct_input_fusion_of(kernel, call, CT_B);
+        run.fusion = &fusion;
+    }
     if (state->partial.kind)
         run.bias_parts = (char *)call->workspace + (kernel->workspace_bytes - state->partial.bytes);
     if (!state->tiling.buffers_sums)

@@ -275,7 +275,7 @@ void ct_finish_sums(const ct_tiling *tiling, const ct_call *call, const ct_dense
                     const ct_block *block, char *sums)
 {
     const ct_view *view = &tiling->view;
-    ct_output_fusion output = fusion->output;
+    ct_output_fusion output = *fusion->output;
     if (tiling->buffers_sums) {
         ct_copy copy = {.tensor = call->out, .scratch = sums};
         describe(&copy, view, &view->result, block, &tiling->sums, CT_VIEW_COLUMN);

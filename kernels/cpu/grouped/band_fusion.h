@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/grouped/band.h"
 #include "kernels/cpu/grouped/lanes.h"
+#include "kernels/cpu/vector/minimum.h"
 
 #include <math.h>
 
@@ -50,7 +51,7 @@ CT_INLINE ct_vec load_element(fused_step step, const fusing *with, convtune_dtyp
         return value;
     const ct_vec normed = ct_vec_fma(with->scale, value - with->center, with->shift);
     if (step == CLAMPS)
-        return lesser_of(with->high, ct_vec_max(with->low, normed));
+        return ct_vec_min(with->high, ct_vec_max(with->low, normed));
     return __builtin_expect(with->has_partner, 1)
                ? ct_vec_fma(with->addend_scale, load_partner(with, element), normed)
                : normed;

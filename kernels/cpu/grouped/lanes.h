@@ -13,18 +13,6 @@ enum { READS_HALVES = false };
 enum { READS_HALVES = true };
 #endif
 
-/* b where either is NaN, like ct_vec_max(). */
-CT_INLINE ct_vec lesser_of(ct_vec a, ct_vec b)
-{
-#if defined(CT_TARGET_AVX512) && !defined(CT_F64)
-    return _mm512_min_ps(a, b);
-#elif defined(CT_TARGET_AVX2) && !defined(CT_F64)
-    return _mm256_min_ps(a, b);
-#else
-    return ct_vec_select(a < b, a, b);
-#endif
-}
-
 CT_INLINE ct_vec permute(ct_vec value, ct_vec_int lanes)
 {
 #if defined(CT_TARGET_AVX512) && defined(CT_F64)
