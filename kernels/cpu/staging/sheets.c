@@ -264,7 +264,8 @@ CT_INLINE ct_vec pivot_of(const ct_sheet *sheet, run along, cursor from)
 
 static void sum(const ct_sheet *sheet)
 {
-    enum { CHAINS = 4 }; /* which hide the latency of adding */
+    enum { CHAINS = 4 };        /* which hide the latency of adding */
+    const int lanes = CT_LANES; /* whose squares may yet be added up */
     const bool has_moments = sheet->part->kind == CT_MOMENTS;
     const int64_t length = ct_part_length(sheet->part);
     for (run along = run_at(sheet, 0, 0); along.row < sheet->rows; along = next_run(sheet, along)) {
@@ -295,14 +296,14 @@ static void sum(const ct_sheet *sheet)
         if (along.count < CT_LANES)
             distance = first_lanes(distance, along.count),
             square = first_lanes(square, along.count);
-        if (ct_vec_lanes(square * CT_LANES == INFINITY)) {
+        if (ct_vec_lanes(square * (ct_real)lanes == INFINITY)) {
             merge_one_by_one(sheet, along);
         } else if (sheet->lanes_are_channels) {
-            ct_real lanes[3][CT_LANES];
-            ct_vec_store(lanes[0], pivot);
-            ct_vec_store(lanes[1], distance);
-            ct_vec_store(lanes[2], square);
-            merge_lanes(sums, sums + length, sums + 2 * length, lanes, along);
+            ct_real spilled[3][CT_LANES];
+            ct_vec_store(spilled[0], pivot);
+            ct_vec_store(spilled[1], distance);
+            ct_vec_store(spilled[2], square);
+            merge_lanes(sums, sums + length, sums + 2 * length, spilled, along);
         } else {
             merge_moments(sums, sums + length, sums + 2 * length,
                           moments_around(pivot[0], ct_vec_sum(distance), ct_vec_sum(square),
