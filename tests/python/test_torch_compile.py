@@ -21,6 +21,8 @@ from torch.utils.checkpoint import checkpoint
 
 import convtune
 
+pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
+
 
 @pytest.fixture(autouse=True)
 def graphs(monkeypatch, unmeasured):
@@ -299,3 +301,10 @@ def test_distributed_data_parallel_splits_the_graph_at_its_buckets(graphs, monke
     assert_as_close_as_stock(ours, step(model, x), step(exact, x.double()))
     assert len(graphs) == 4
     assert_fused("fwd a_norm=channel a_act=silu stats=channel")
+
+
+def test_a_rewrite_that_fails_leaves_the_graph_to_inductor(monkeypatch):
+    monkeypatch.setattr("convtune.torch.compile._norms._coefficients", None)
+    with pytest.warns(convtune.ConvtuneWarning, match="could not be rewritten"):
+        check(layer_between(nn.BatchNorm2d(4), nn.ReLU()), image())
+    assert convtune.stats()["calls"] == 0

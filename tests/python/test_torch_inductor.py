@@ -11,6 +11,8 @@ from torch import nn
 
 import convtune
 
+pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
+
 sys.path.append(str(ROOT / "python/benchmarks"))
 
 
@@ -46,6 +48,8 @@ def test_it_needs_no_import_and_shares_no_cached_graph():
                 y = torch.compile(model, backend=backend, options=options)(x)
                 torch.testing.assert_close(y, model(x))
             import convtune
+
+pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
             print(["act=relu" in row.problem for row in convtune.rows()])
             convtune.reset()
         print(counters["inductor"]["fxgraph_cache_hit"])

@@ -26,9 +26,41 @@ def _read_fuse(options: dict[str, Any]) -> bool | None:
     return fuse
 
 
+def _setting(patches: dict[str, Any], key: str) -> Any:
+    return patches.get(key, getattr(torch._inductor.config, key))
+
+
+def _graphs_in(module: GraphModule) -> list[GraphModule]:
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
+
+
 def _may_convolve(node: Node) -> bool:
     name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
     return node.op == "call_module" or (node.op == "call_function" and "conv" in name)
+
+
+def _with_convtune(
+    module: GraphModule, inputs: Sequence[Any], patches: dict[str, Any], fuse: bool | None
+) -> Any:
+    """The compiled graph, or the reason why there is none."""
+    if obstacle := _stock.why_unsupported():
+        return obstacle
+    try:
+        from torch._inductor.compile_fx import compile_fx
+
+        from . import _rewrite, _spelling
+    except (ImportError, AttributeError) as error:
+        return f"PyTorch {torch.__version__} lacks what the backend needs ({error})"
+    for each in _graphs_in(module):
+        _spelling.respell(each)
+    others = _setting(patches, _HOOK) or []
+    others = list(others) if isinstance(others, list | tuple) else [others]
+    patches = patches | {_HOOK: _rewrite.Rewrite(_rewrite.Policy.of(fuse), others)}
+    table = _rewrite.decompositions()
+    try:
+        return compile_fx(module, inputs, config_patches=patches, decompositions=table)
+    except _rewrite.RewriteError as error:
+        return f"a graph could not be rewritten ({error})"
 
 
 def backend(
@@ -43,31 +75,12 @@ def backend(
     options = dict(options or {})
     fuse = _read_fuse(options)
     inductor = torch._TorchCompileInductorWrapper(mode, options, None, *([name] if name else []))
-
-    def setting(key: str) -> Any:
-        return inductor.config.get(key, getattr(torch._inductor.config, key))
-
-    modules = [each for each in module.modules() if isinstance(each, GraphModule)]
-    convolves = any(_may_convolve(node) for each in modules for node in each.graph.nodes)
+    convolves = any(_may_convolve(node) for each in _graphs_in(module) for node in each.graph.nodes)
     # Freezing folds norms into constant weights, which leaves nothing to fuse.
-    if not convolves or is_disabled() or (setting("freezing") and not torch.is_grad_enabled()):
-        return inductor(module, inputs)
-    obstacle = _stock.why_unsupported()
-    try:
-        from torch._inductor.compile_fx import compile_fx
-
-        from . import _rewrite, _spelling
-    except (ImportError, AttributeError) as error:
-        obstacle = f"PyTorch {torch.__version__} lacks what the backend needs ({error})"
-    if obstacle:
-        warn_once(f"{obstacle}, so Inductor compiles the model by itself")
-        return inductor(module, inputs)
-
-    for each in modules:
-        _spelling.respell(each)
-    others = setting(_HOOK) or []
-    others = list(others) if isinstance(others, list | tuple) else [others]
-    patches = inductor.config | {_HOOK: _rewrite.Rewrite(_rewrite.Policy.of(fuse), others)}
-    return compile_fx(
-        module, inputs, config_patches=patches, decompositions=_rewrite.decompositions()
-    )
+    freezes = _setting(inductor.config, "freezing") and not torch.is_grad_enabled()
+    if convolves and not freezes and not is_disabled():
+        compiled = _with_convtune(module, inputs, inductor.config, fuse)
+        if not isinstance(compiled, str):
+            return compiled
+        warn_once(f"{compiled}, so Inductor compiles it without convtune")
+    return inductor(module, inputs)

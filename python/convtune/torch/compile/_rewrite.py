@@ -27,6 +27,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {key: each for key, each in select_decomp_table().items() if key not in _HELD_BACK}
 
 
+class RewriteError(Exception):
+    """The graph is half edited, and must be traced anew."""
+
+
 class Policy(NamedTuple):
     """What convtune does with which tensors."""
 
@@ -109,8 +113,12 @@ class Rewrite(CustomGraphPass):  # type: ignore[misc]
         self.policy, self.others = policy, others
 
     def __call__(self, graph: Graph) -> None:
-        with torch.no_grad():
-            rewrite(graph, self.policy)
+        try:
+            with torch.no_grad():
+                rewrite(graph, self.policy)
+        except Exception as error:  # it rests on much that PyTorch may change
+            summary = str(error).partition("\n")[0]
+            raise RewriteError(f"{type(error).__name__}: {summary}") from error
         for other in self.others:
             other(graph)
 
