@@ -103,12 +103,16 @@ def assert_as_close_as_stock(ours, stock, exact):
 
 
 def check(model, *inputs, autocast=None, **arguments):
-    """Takes a step on each input, and returns the last results of ours and of stock."""
-    model = model.to(DEVICE)
-    own, exact = copy.deepcopy(model), copy.deepcopy(model).double()
-    run = compiled(own, **arguments)
+    """Takes a step on each input, and returns the last results of ours and of stock.
+
+    Stock runs channels-first, since its instance norm of one channels-last sample has a wrong
+    gradient in PyTorch 2.16.
+    """
+    own = copy.deepcopy(model).to(DEVICE)
+    model = copy.deepcopy(model).to(DEVICE, memory_format=torch.contiguous_format)
+    exact, run = copy.deepcopy(model).double(), compiled(own, **arguments)
     for x in inputs:
-        x = x.to(DEVICE)
-        ours, stock = step(own, x, run, autocast), step(model, x, None, autocast)
+        ours, x = step(own, x.to(DEVICE), run, autocast), x.to(DEVICE).contiguous()
+        stock = step(model, x, None, autocast)
         assert_as_close_as_stock(ours, stock, step(exact, x.double()))
     return ours, stock

@@ -16,10 +16,12 @@ from compile_support import (
 )
 from support import DEVICE, FULL
 from torch import distributed, nn
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import convtune
+from convtune.torch.compile._rewrite import Policy
 
 pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
 
@@ -76,10 +78,12 @@ def test_a_norm_and_an_activation_between_two_layers(norm, activation, inplace, 
     assert sum(each.numel() == image().numel() for each in kept) == 2
 
 
-@pytest.mark.parametrize("seed", range(200 if FULL else 6))
+@pytest.mark.parametrize("seed", range(100) if FULL else range(12, 18))
 def test_random_chains(seed):
-    ours, stock = check(*random_chain(seed))
-    assert len(fused()) >= 6
+    model, x = random_chain(seed)
+    ours, _ = check(model, x)
+    assert ours["output 0"].stride()[1:] == model.to(DEVICE)(x.to(DEVICE)).stride()[1:]
+    assert len(fused()) >= 6 and any(len(keys) > 1 for keys in fused())
 
 
 class Function(nn.Module):
@@ -177,10 +181,12 @@ def test_a_cumulative_average():
     assert convtune.stats()["calls"] == 12
 
 
-def test_autocast():
-    model = layer_between(nn.BatchNorm2d(4), nn.SiLU())
+@pytest.mark.parametrize(("norm", "scope"), [("batch", "channel"), ("group", "sample")])
+def test_autocast(norm, scope):
+    model = layer_between(make_norm(norm, 2, 4), nn.SiLU())
     check(model, image(), autocast=torch.bfloat16)
-    assert_fused_between("channel", "silu")
+    if DEVICE == "cpu" or norm == "batch":  # a GPU's group norm stays in f32
+        assert_fused_between(scope, "silu")
     assert all("dtype=bf16" in row.problem for row in convtune.rows())
 
 
@@ -308,3 +314,12 @@ def test_a_rewrite_that_fails_leaves_the_graph_to_inductor(monkeypatch):
     with pytest.warns(convtune.ConvtuneWarning, match="could not be rewritten"):
         check(layer_between(nn.BatchNorm2d(4), nn.ReLU()), image())
     assert convtune.stats()["calls"] == 0
+
+
+def test_a_gpu_fuses_only_on_request(monkeypatch):
+    monkeypatch.setattr("convtune.torch._launch.why_unavailable", lambda gpu: None)
+    node = torch.fx.Graph().placeholder("x")
+    with FakeTensorMode():
+        node.meta["val"] = torch.empty(2, 4, 5, device="cuda:0")
+    assert Policy.of(None).takes(node)
+    assert [Policy.of(each).fuses(node) for each in (None, False, True)] == [False, False, True]

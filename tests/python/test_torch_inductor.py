@@ -8,6 +8,7 @@ from chains import Residual, random_chain, randomized
 from compile_support import assert_fused, check, fused
 from support import ROOT, only_in_full, run_python
 from torch import nn
+from torch._dynamo.utils import counters
 
 import convtune
 
@@ -21,9 +22,11 @@ def test_a_block(unmeasured):
     block = Residual(
         nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 3, padding=1)
     )
+    counters.clear()
     ours, stock = check(randomized(block), torch.randn(3, 4, 7, 6))
     assert all(ours[name].stride() == stock[name].stride() for name in stock)
     assert_fused("fwd stats=channel", "fwd a_norm=channel a_act=relu residual=1")
+    assert not counters["inductor"]["fxgraph_cache_bypass"]
 
 
 @only_in_full

@@ -56,7 +56,7 @@ def _with_convtune(
     others = _setting(patches, _HOOK) or []
     others = list(others) if isinstance(others, list | tuple) else [others]
     patches = patches | {_HOOK: _rewrite.Rewrite(_rewrite.Policy.of(fuse), others)}
-    table = _rewrite.decompositions()
+    table = _rewrite.Decompositions()
     try:
         return compile_fx(module, inputs, config_patches=patches, decompositions=table)
     except _rewrite.RewriteError as error:

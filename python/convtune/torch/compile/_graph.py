@@ -101,6 +101,8 @@ def is_input(node: Any) -> bool:
 
 def _repeats_its_argument(node: Any) -> bool:
     """Whether a node's result has the elements of its first argument, in their order."""
+    if calls(node, torch.ops.prims.convert_element_type.default):
+        return are_alike(node, node.args[0]) and not is_input(node.args[0])
     if calls(node, *_SCALINGS):
         is_one = isinstance(node.args[1], int | float) and node.args[1] == 1
         return is_one and are_alike(node, node.args[0]) and not is_input(node.args[0])

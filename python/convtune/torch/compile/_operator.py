@@ -1,6 +1,8 @@
 """torch.ops.convtune.fused: one pass of a convolution, with all that its recipe adds."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +22,9 @@ _PASSES: dict[tuple[str, bool], Pass] = {
     ("input", True): "fwd",
 }
 
+# Inductor's own allocator, which skips the dispatcher.
+_new_on_cpu: Any = _stock.find("_C._dynamo.guards._empty_strided_cpu")
+
 
 class _Call(NamedTuple):
     """All that follows from a recipe and its operands' sizes and strides."""
@@ -27,13 +32,14 @@ class _Call(NamedTuple):
     recipe: Recipe
     launch: Launch
     needs_copies: bool
+    alignment: int
     has_bias: bool
     extras: tuple[
         str, ...
     ]  # the operands after a, b and the bias, the ones, and the vectors written
     ones: list[Tensor]  # for the scales that the recipe leaves out
-    vector_shapes: tuple[Sizes, ...]
-    vector_dtype: torch.dtype
+    results: list[tuple[Sizes, Sizes, torch.dtype]]  # the shape, strides and type of each
+    is_quick: bool  # whether _new_on_cpu may allocate them
 
 
 def _vector_dtype(a: Tensor) -> torch.dtype:
@@ -62,38 +68,47 @@ def _describe(recipe: Recipe, operands: Sequence[Tensor], shape: Sizes) -> _Call
     has_bias = "bias" in recipe.operands
     keys = " ".join(f"{key}={each}" for key, each in recipe.keys.items())
     pass_ = _PASSES.get((recipe.role, transposed), "wgrad")
+    launch = layer.launch(pass_, a, b, shape, has_bias, keys)
+    vector_shape = recipe.vector_shape(shape)
+    vector = vector_shape, _launch.packed_strides(vector_shape), _vector_dtype(a)
     return _Call(
         recipe,
-        layer.launch(pass_, a, b, shape, has_bias, keys),
+        launch,
         any(_copy_strides(recipe, operands)),
+        _launch.alignment_for(a),
         has_bias,
         (*recipe.operands[2 + has_bias :], *recipe.scales_of_one(), *recipe.vectors()),
         _ones(recipe, operands) if a.is_cpu else [],  # a CUDA graph must own all that it reads
-        (recipe.vector_shape(shape),) * len(recipe.vectors()),
-        _vector_dtype(a),
+        [(shape, launch.out_strides, a.dtype), *[vector] * len(recipe.vectors())],
+        a.is_cpu and _new_on_cpu is not None and out.nbytes < _launch.ALWAYS_FRESH_BYTES,
     )
 
 
 def _prepared(call: _Call, operands: Sequence[Tensor]) -> list[Tensor]:
-    alignment = _launch.alignment_for(operands[0])
     pairs = zip(operands, _copy_strides(call.recipe, operands), strict=True)
-    return [_launch.prepared(tensor, strides, alignment) for tensor, strides in pairs]
+    return [_launch.prepared(tensor, strides, call.alignment) for tensor, strides in pairs]
 
 
-def _bind(call: _Call, operands: list[Tensor]) -> tuple[list[Tensor], tuple[Any, ...], object]:
+def _bind(
+    call: _Call, operands: list[Tensor], addresses: list[int]
+) -> tuple[list[Tensor], tuple[Any, ...], object]:
     """New results, the arguments of `_native.run`, and what else must outlive that call."""
     a, launch = operands[0], call.launch
-    vectors = [a.new_empty(shape, dtype=call.vector_dtype) for shape in call.vector_shapes]
-    out = _launch.new_result(launch, a)
+    if call.is_quick:
+        results = list(itertools.starmap(_new_on_cpu, call.results))
+    else:
+        vectors = [a.new_empty(shape, dtype=dtype) for shape, _, dtype in call.results[1:]]
+        results = [_launch.new_result(launch, a), *vectors]
     ones = call.ones if launch.device < 0 else _ones(call.recipe, operands)
-    extras = map(Tensor.data_ptr, operands[2 + call.has_bias :] + ones + vectors)
-    plain = _launch.native_call(launch, a, operands[1], operands[2] if call.has_bias else None, out)
+    extras = *addresses[2 + call.has_bias :], *map(Tensor.data_ptr, ones + results[1:])
+    bias = operands[2] if call.has_bias else None
+    plain = _launch.native_call(launch, a, operands[1], bias, results[0])
     fusion = call.recipe.slope or 0.0, dict(zip(call.extras, extras, strict=True))
-    return [out, *vectors], (*plain, 1.0, 0.0, *fusion), ones
+    return results, (*plain, 1.0, 0.0, *fusion), ones
 
 
-def _plan(call: _Call, operands: list[Tensor]) -> bool:
-    _results, arguments, _kept = _bind(call, operands)
+def _plan(call: _Call, operands: list[Tensor], addresses: list[int]) -> bool:
+    _results, arguments, _kept = _bind(call, operands, addresses)
     stock = functools.partial(_plain.run, call.recipe, operands, call.launch.out_shape)
     return _launch.plan_call(call.launch, arguments, stock)
 
@@ -102,6 +117,7 @@ _calls: dict[object, _Call | Refusal] = _signatures.new_table()
 
 
 def _run(operands: list[Tensor], shape: list[int], text: str) -> Any:
+    """Each call finds the interpreter out of the caches, so the usual way has few steps."""
     a, sizes = operands[0], tuple(shape)
     key = _signatures.signature("conv", a, operands[1], None, sizes)
     key = key, text, *map(Tensor.stride, operands[2:])
@@ -110,18 +126,17 @@ def _run(operands: list[Tensor], shape: list[int], text: str) -> Any:
     )
     if isinstance(call, Refusal):
         return _launch.delegate(call, _plain.run, _recipe.read(text), operands, shape)
-    launch, addresses = call.launch, 0
-    for tensor in operands:
-        addresses |= tensor.data_ptr()
-    if call.needs_copies or addresses % _launch.alignment_for(a):
+    launch, addresses = call.launch, list(map(Tensor.data_ptr, operands))
+    if call.needs_copies or math.gcd(*addresses) % call.alignment:
         operands = _prepared(call, operands)
+        addresses = list(map(Tensor.data_ptr, operands))
     by_stock = _launch.goes_to_stock(launch)
-    if _plan(call, operands) if by_stock is None else by_stock:
+    if _plan(call, operands, addresses) if by_stock is None else by_stock:
         try:
             return _launch.run_stock([launch], _plain.run, call.recipe, operands, shape)
         except (RuntimeError, MemoryError) as error:
             _launch.note_stock_failure([launch], error)
-    results, arguments, _kept = _bind(call, operands)
+    results, arguments, _kept = _bind(call, operands, addresses)
     _profiling.run(*arguments)
     return results
 

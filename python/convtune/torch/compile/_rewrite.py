@@ -23,8 +23,15 @@ _HELD_BACK = _norms.OPERATORS | _activations.OPERATORS
 _FLOATS = torch.float32, torch.float64, torch.bfloat16, torch.float16
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    return {key: each for key, each in select_decomp_table().items() if key not in _HELD_BACK}
+class Decompositions(dict[Any, Callable[..., Any]]):
+    """Inductor's, without those that are held back."""
+
+    def __init__(self) -> None:
+        super().__init__(pair for pair in select_decomp_table().items() if pair[0] not in _HELD_BACK)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Inductor pickles the table for its cache's key, and caches nothing if that fails."""
+        return type(self), ()
 
 
 class RewriteError(Exception):
