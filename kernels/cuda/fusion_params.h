@@ -24,7 +24,9 @@ typedef enum ct_tally_kind {
     CT_TALLY_BIAS_GRADIENT
 } ct_tally_kind;
 
-/* What a fusion adds to the epilogue. */
+enum { CT_OUTPUT_FUSION = CT_WITH_RESIDUAL | CT_WITH_GATE | CT_WITH_STATISTICS };
+
+/* What those features add to the epilogue. */
 typedef struct ct_cuda_fusion {
     const void *residual, *gate_input;
     ct_cuda_norm gate_norm;

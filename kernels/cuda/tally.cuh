@@ -21,6 +21,11 @@ struct Tally {
     {
         if (count == 0 && is_finite(value))
             pivot = value;
+        add_later_value(value);
+    }
+
+    CT_DEVICE void add_later_value(Real value)
+    {
         count += 1;
         first += value - pivot;
         second += (value - pivot) * (value - pivot);
@@ -47,14 +52,6 @@ struct Tally {
         add_terms(other.first, other.second);
     }
 
-    /* Merges with the tally of the lane whose number differs in these bits. Of the two results,
-     * only use that of the lower lane. */
-    CT_DEVICE void merge_with_lane(int flipped)
-    {
-        merge({__shfl_xor_sync(~0U, count, flipped), __shfl_xor_sync(~0U, pivot, flipped),
-               __shfl_xor_sync(~0U, first, flipped), __shfl_xor_sync(~0U, second, flipped)});
-    }
-
 private:
     static CT_DEVICE bool is_finite(Real value) { return value - value == 0; }
 
@@ -66,6 +63,11 @@ private:
         pivot = to;
     }
 };
+
+CT_DEVICE Tally<float> as_tally(const Quad &words)
+{
+    return {words[0], words[1], words[2], words[3]};
+}
 
 /* A tally in global memory, as accesses of 16 bytes. */
 template <class Real>

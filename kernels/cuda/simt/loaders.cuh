@@ -4,6 +4,7 @@
  * into a table in shared memory. A load then costs two look-ups and a test of the position. */
 #pragma once
 
+#include "kernels/cuda/fusion.cuh"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/simt/params.h"
 
@@ -166,7 +167,7 @@ public:
         }
     }
 
-private:
+protected:
     /* With 4 spare floats, the two halves of a step fall in different banks. */
     static constexpr int pitch = width + 4;
     static constexpr int quads = width * CT_SIMT_STEP / 4 / threads;
@@ -176,6 +177,81 @@ private:
     ct_simt_walk walk;
     int x, term; /* of this thread's first element; the rest follow in x only in a vector along x */
     Vector<T, 4> held[quads];
+};
+
+CT_DEVICE int place_of(const ct_simt_digit &digit, int value)
+{
+    value = divide(value, digit.below);
+    return split_off(value, digit.size) * digit.stride;
+}
+
+/* A Loader that applies a prologue to what it holds, and leaves zeros where nothing exists. */
+template <int width, int threads>
+class FusingLoader : public Loader<float, width, threads> {
+    using Base = Loader<float, width, threads>;
+    using Base::band, Base::held, Base::quads, Base::term, Base::walk, Base::x;
+
+public:
+    using Base::Base;
+
+    template <class Source>
+    CT_DEVICE void fetch(const Source &source, const void *tensor, const ct_simt_prologue &prologue,
+                         int first_term)
+    {
+        const auto *const data = static_cast<const float *>(tensor);
+        const auto *const addend = static_cast<const float *>(prologue.formula.addend);
+        int offset = 0;
+        existing = 0;
+        CT_UNROLL
+        for (int quad = 0; quad < quads; quad++) {
+            held[quad] = addends[quad] = {};
+            CT_UNROLL
+            for (int i = 0; i < 4; i++) {
+                if ((walk.is_vector && i > 0) ||
+                    !source.find(x + quad * band, first_term + term, i, offset))
+                    continue;
+                existing |= (walk.is_vector ? 15U : 1U << i) << 4 * quad;
+                if (walk.is_vector) {
+                    held[quad] = load_input(as_vector<4>(data + offset));
+                    if (addend)
+                        addends[quad] = load_input(as_vector<4>(addend + offset));
+                } else {
+                    held[quad][i] = load_input(data + offset);
+                    if (addend)
+                        addends[quad][i] = load_input(addend + offset);
+                }
+            }
+        }
+    }
+
+    /* `first_x` and `first_term` are the tile's in the whole product. */
+    CT_DEVICE void revise(const ct_simt_prologue &prologue, int group, int first_x, int first_term)
+    {
+        if (!prologue.formula.norm.scale && !prologue.formula.activation)
+            return;
+        const bool along_x = walk.along_first && walk.is_vector;
+        CT_UNROLL
+        for (int quad = 0; quad < quads; quad++) {
+            const int own_x = first_x + x + quad * band, own_term = first_term + term;
+            const int shared =
+                group * prologue.group_places +
+                (along_x ? place_of(prologue.term, own_term) : place_of(prologue.across, own_x));
+            Norm<float> norms[4];
+            CT_UNROLL
+            for (int i = 0; i < 4; i++) {
+                const int own = along_x ? place_of(prologue.across, own_x + i)
+                                        : place_of(prologue.term, own_term + i);
+                /* Where nothing exists, no norm is loaded, and every activation keeps the zero. */
+                if (existing >> (4 * quad + i) & 1)
+                    norms[i] = load_norm<float>(prologue.formula, shared + own);
+            }
+            apply_prologue(prologue.formula, held[quad].elements, addends[quad].elements, norms);
+        }
+    }
+
+private:
+    Quad addends[quads];
+    uint32_t existing; /* a bit for each element that is held */
 };
 
 } // namespace ct::simt

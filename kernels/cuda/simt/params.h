@@ -9,7 +9,7 @@
  * zero where that lies outside the tensor. */
 #pragma once
 
-#include "kernels/cuda/params.h"
+#include "kernels/cuda/fusion_params.h"
 
 enum {
     CT_SIMT_AXES = 4,
@@ -25,6 +25,10 @@ enum {
     X(128, 64, 8, 8, 3, 2)                                                                         \
     X(64, 64, 8, 4, 4, 3)                                                                          \
     X(32, 32, 4, 4, 8, 8)
+
+/* The one tile whose loaders apply prologues, in f32 and with two-level sums. Each such kernel is
+ * another main loop to compile. */
+enum { CT_SIMT_FUSING_ROWS = 128, CT_SIMT_FUSING_COLUMNS = 64 };
 
 /* Two stages of both operands, which the epilogue reuses; then the tables of m and of k. */
 #define CT_SIMT_STAGE_FLOATS(rows, columns) (CT_SIMT_STEP * ((rows) + (columns) + 8))
@@ -51,6 +55,19 @@ typedef struct ct_simt_walk {
     bool is_vector;   /* and four of them are one aligned access */
 } ct_simt_walk;
 
+/* What a value of m, n or k adds to a place in a prologue's vectors: value / below % size * stride.
+ */
+typedef struct ct_simt_digit {
+    ct_divisor below, size;
+    int stride;
+} ct_simt_digit;
+
+typedef struct ct_simt_prologue {
+    ct_cuda_prologue formula;
+    ct_simt_digit across, term; /* the first is of m for A, and of n for B */
+    int group_places;
+} ct_simt_prologue;
+
 typedef struct ct_simt_params {
     const void *a, *b;
     ct_cuda_epilogue epilogue;
@@ -64,4 +81,5 @@ typedef struct ct_simt_params {
     int a_group, b_group, out_group, bias_group; /* strides */
     int b_column, out_column;
     ct_simt_walk a_walk, b_walk, out_walk;
+    ct_simt_prologue prologue[2];
 } ct_simt_params;

@@ -3,6 +3,7 @@
 
 #include "core/geometry.h"
 #include "core/loops.h"
+#include "core/operands.h"
 
 /* The strides of an axis: in A, in the other tensor that it moves in, and in A's position along
  * dimension tag - 1. Without a tag it moves no position that has to be tested. */
@@ -137,9 +138,33 @@ static ct_simt_index narrow(const ct_loop *axes)
     return index;
 }
 
+/* The free axis's index, within axes that simplify() has yet to sort. */
+static ct_simt_digit free_digit(const ct_loop *axes, int64_t stride)
+{
+    int64_t below = 1;
+    for (int i = 0; i < FREE_AXIS; i++)
+        if (ct_abs(axes[i].stride[IN_A]) <= ct_abs(axes[FREE_AXIS].stride[IN_A]))
+            below *= ct_max(axes[i].count, 1);
+    return (ct_simt_digit){ct_make_divisor(below), ct_make_divisor(axes[FREE_AXIS].count),
+                           (int)stride};
+}
+
+static ct_simt_prologue describe_prologue(const ct_problem *problem, const product *p,
+                                          ct_role input)
+{
+    const int64_t *const stride = problem->fusion.prologue[input].vector.stride;
+    const bool is_wgrad = problem->pass == CONVTUNE_WGRAD;
+    const ct_simt_digit of_n = {ct_make_divisor(1), ct_make_divisor(p->n), (int)stride[CT_CHANNEL]};
+    return (ct_simt_prologue){
+        .across = input == CT_A ? free_digit(p->m, stride[is_wgrad ? CT_CHANNEL : CT_OUTER]) : of_n,
+        .term = free_digit(p->k, stride[is_wgrad ? CT_OUTER : CT_CHANNEL]),
+        .group_places = (int)stride[CT_GROUP]};
+}
+
 ct_simt_params ct_simt_product(const ct_problem *problem, int64_t number)
 {
     product p = describe(problem, number);
+    const product unsorted = p;
     simplify(p.m);
     simplify(p.k);
     const ct_tensor *const out = ct_problem_out(problem);
@@ -163,6 +188,9 @@ ct_simt_params ct_simt_product(const ct_problem *problem, int64_t number)
         params.position_origin[d] = (uint32_t)p.position_origin[d];
         params.position_limit[d] = (uint32_t)p.position_limit[d];
     }
+    for (ct_role input = CT_A; input <= CT_B; input++)
+        if (ct_has_prologue(&problem->fusion.prologue[input]))
+            params.prologue[input] = describe_prologue(problem, &unsorted, input);
     const side b_columns = {p.n, p.b_column, false, 0}, out_columns = {p.n, p.out_column, false, 0};
     params.a_walk = choose_walk(view(p.m, IN_A), view(p.k, IN_A), p.a_origin | params.a_group);
     params.b_walk = choose_walk(b_columns, view(p.k, IN_OTHER), p.b_origin | params.b_group);

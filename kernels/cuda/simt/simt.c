@@ -1,5 +1,5 @@
 /* cuda.simt: chooses the kernel and the split of the sum for a tile, and launches them. */
-#include "kernels/cuda/device.h"
+#include "kernels/cuda/fusion.h"
 #include "kernels/cuda/simt/product.h"
 
 extern const ct_cuda_module ct_cuda_module_simt;
@@ -7,6 +7,7 @@ extern const ct_cuda_module ct_cuda_module_simt;
 enum {
     MAX_PRODUCTS = 64,
     LEAST_SPLIT_TERMS = 128,
+    PROLOGUE_PARTS = 3, /* its arithmetic, finding its place, and loading its vectors */
 };
 
 typedef struct simt_tile {
@@ -96,6 +97,10 @@ static void charge_product(ct_kernel *kernel, const ct_simt_params *params)
         terms * tile->rows;
     issuing.count[params->b_walk.is_vector ? CT_SIMT_B_VECTOR : CT_SIMT_B_SINGLE] =
         terms * tile->columns;
+    const ct_prologue *const prologues = kernel->problem->fusion.prologue;
+    issuing.count[CT_CUDA_FUSED_ELEMENT] = PROLOGUE_PARTS * terms *
+                                           (ct_has_prologue(&prologues[CT_A]) * tile->rows +
+                                            ct_has_prologue(&prologues[CT_B]) * tile->columns);
     const int64_t steps =
         ct_ceil_div(blocks, tile->blocks_per_sm) * params->split_terms / CT_SIMT_STEP;
     ct_work work = ct_work_overlap(&kernel->device->rates, &issuing,
@@ -117,6 +122,9 @@ static void name_functions(const ct_kernel *kernel, int64_t longest_sum, simt_st
         tile->rows / tile->thread_rows * (tile->columns / tile->thread_columns),
         CT_SIMT_SHARED_BYTES(tile->rows, tile->columns), "ct_simt_%s%s_%dx%d",
         ct_dtypes[dtype].name, is_long ? "_long" : "", tile->rows, tile->columns);
+    if (ct_problem_features(kernel->problem) & CT_WITH_PROLOGUES)
+        state->multiply = ct_cuda_function_of(&ct_cuda_module_simt, state->multiply.threads,
+                                              state->multiply.shared_bytes, "ct_simt_fused");
     if (kernel->workspace_bytes)
         state->reduce = ct_cuda_function_of(&ct_cuda_module_simt, CT_REDUCE_THREADS,
                                             CT_REDUCE_SHARED_BYTES, "ct_simt_reduce");
@@ -127,6 +135,9 @@ static convtune_status prepare(ct_kernel *kernel, ct_error *error)
     simt_state *const state = kernel->state;
     const simt_tile *const tile = state->tile = &tiles[kernel->variant_index / 2];
     state->fills_device = kernel->variant_index % 2;
+    if (ct_problem_a(kernel->problem)->dtype != CONVTUNE_F32 || tile->rows != CT_SIMT_FUSING_ROWS ||
+        tile->columns != CT_SIMT_FUSING_COLUMNS)
+        kernel->features &= ~(unsigned)CT_WITH_PROLOGUES;
     bool splits_further = false;
     int64_t longest_sum = 0;
     double done = 0, needed = 0;
@@ -170,8 +181,12 @@ static convtune_status run_product(const ct_kernel *kernel, const ct_call *call,
     params.epilogue = ct_cuda_make_epilogue(kernel->problem, call);
     params.split.partials = params.split.splits > 1 ? call->workspace : NULL;
     const uintptr_t vector_bytes = 4 * ct_dtype_bytes(ct_problem_a(kernel->problem)->dtype);
-    params.a_walk.is_vector &= (uintptr_t)call->a % vector_bytes == 0;
-    params.b_walk.is_vector &= (uintptr_t)call->b % vector_bytes == 0;
+    for (ct_role input = CT_A; input <= CT_B; input++) {
+        ct_cuda_prologue *const prologue = &params.prologue[input].formula;
+        *prologue = ct_cuda_make_prologue(kernel->problem, call, input);
+        (input == CT_A ? &params.a_walk : &params.b_walk)->is_vector &=
+            ((uintptr_t)call->operands[input] | (uintptr_t)prologue->addend) % vector_bytes == 0;
+    }
     params.out_walk.is_vector &= (uintptr_t)call->out % vector_bytes == 0;
 
     const ct_cuda_grid grid = {.x = tile_count(&params), .y = params.split.splits};
@@ -198,7 +213,7 @@ const ct_algorithm ct_cuda_simt = {
     .name = "cuda.simt",
     .version = 3,
     .device_kind = "cuda",
-    .features = CT_BASIC_EPILOGUE,
+    .features = CT_BASIC_EPILOGUE | CT_WITH_PROLOGUES,
     .traits = CT_DETERMINISTIC,
     .state_bytes = sizeof(simt_state),
     .applies = applies,

@@ -104,7 +104,7 @@ CT_DEVICE void add_into(typename Shape::Sums &total, const typename Shape::Sums 
 }
 
 /* Two-level sums set each run of terms aside, since one long f32 sum misses the accuracy bound. */
-template <class T, class Shape, bool two_levels>
+template <class T, class Shape, bool two_levels, bool fuses>
 CT_DEVICE typename Shape::Sums accumulate(const ct_simt_params &p, const Share &share,
                                           typename Shape::Shared *shared)
 {
@@ -113,24 +113,39 @@ CT_DEVICE typename Shape::Sums accumulate(const ct_simt_params &p, const Share &
     const int id = static_cast<int>(threadIdx.x);
     const SourceA<Shape::rows> a_source = {p, &shared->tables};
     const SourceB<Shape::rows> b_source = {p, &shared->tables, share};
-    Loader<T, Shape::rows, Shape::threads> a(p.a_walk);
-    Loader<T, Shape::columns, Shape::threads> b(p.b_walk);
+    std::conditional_t<fuses, FusingLoader<Shape::rows, Shape::threads>,
+                       Loader<T, Shape::rows, Shape::threads>>
+        a(p.a_walk);
+    std::conditional_t<fuses, FusingLoader<Shape::columns, Shape::threads>,
+                       Loader<T, Shape::columns, Shape::threads>>
+        b(p.b_walk);
     typename Shape::Sums sums = {}, finished_runs = {};
+    const auto fetch = [&](int term) {
+        if constexpr (fuses) {
+            a.fetch(a_source, p.a, p.prologue[0], term);
+            b.fetch(b_source, p.b, p.prologue[1], term);
+        } else {
+            a.fetch(a_source, p.a, term);
+            b.fetch(b_source, p.b, term);
+        }
+    };
 
-    a.fetch(a_source, p.a, 0);
-    b.fetch(b_source, p.b, 0);
+    fetch(0);
     CT_NO_UNROLL
     for (int term = 0; term < share.terms; term += CT_SIMT_STEP) {
         const int start = (term / CT_SIMT_STEP & 1) * stage_floats;
         const float *const stage = shared->staging + start;
+        if constexpr (fuses) {
+            a.revise(p.prologue[0], share.group, share.first_row, share.first_term + term);
+            b.revise(p.prologue[1], share.group, share.first_column, share.first_term + term);
+        }
         a.deposit(start);
         b.deposit(start + b_start);
         if ((term & (CT_SIMT_TERM_BATCH - 1)) == 0 && id < CT_SIMT_TERM_BATCH)
             shared->tables.set_term(p, share, term + CT_SIMT_TERM_BATCH + id);
         __syncthreads();
         /* Past the last term the tables say that nothing exists, so nothing is read. */
-        a.fetch(a_source, p.a, term + CT_SIMT_STEP);
-        b.fetch(b_source, p.b, term + CT_SIMT_STEP);
+        fetch(term + CT_SIMT_STEP);
         if (two_levels && (term & (CT_SIMT_RUN_TERMS - 1)) == 0) {
             add_into<Shape>(finished_runs, sums);
             sums = {};
@@ -234,7 +249,7 @@ CT_DEVICE void drain_part(const ct_simt_params &p, const Share &share, int part,
     }
 }
 
-template <class T, class Shape, bool two_levels>
+template <class T, class Shape, bool two_levels, bool fuses = false>
 CT_DEVICE void multiply_tile(const ct_simt_params &p)
 {
     auto *const shared = reinterpret_cast<typename Shape::Shared *>(shared_memory());
@@ -246,7 +261,7 @@ CT_DEVICE void multiply_tile(const ct_simt_params &p)
         shared->tables.set_term(p, share, id);
     __syncthreads();
 
-    const typename Shape::Sums sums = accumulate<T, Shape, two_levels>(p, share, shared);
+    const typename Shape::Sums sums = accumulate<T, Shape, two_levels, fuses>(p, share, shared);
     if (p.split.partials) {
         store_partials<Shape>(p, share, sums);
         return;
@@ -294,4 +309,7 @@ CT_DEVICE void reduce(const ct_simt_params &p)
     KERNEL(f32_long, float, true, rows, columns, thread_rows, thread_columns, two_level_blocks)
 
 CT_SIMT_TILES(KERNELS)
+CT_KERNEL(ct_simt_fused, ct_simt_params, CT_SIMT_FUSING_ROWS *CT_SIMT_FUSING_COLUMNS / 64, 2,
+          ct::simt::multiply_tile<
+              float, ct::simt::Tile<CT_SIMT_FUSING_ROWS, CT_SIMT_FUSING_COLUMNS, 8, 8>, true, true>)
 CT_KERNEL(ct_simt_reduce, ct_simt_params, CT_REDUCE_THREADS, 4, ct::simt::reduce)

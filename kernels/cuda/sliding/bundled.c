@@ -391,5 +391,5 @@ static convtune_status prepare_stem(ct_kernel *kernel, ct_error *error)
     return prepare_jobs(kernel, error);
 }
 
-CT_SLIDING_ALGORITHM(grouped, variants);
-CT_SLIDING_ALGORITHM(stem, variants);
+CT_SLIDING_ALGORITHM(grouped, variants, 0);
+CT_SLIDING_ALGORITHM(stem, variants, 0);

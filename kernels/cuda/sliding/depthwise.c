@@ -7,6 +7,10 @@ enum {
     PIXEL_BYTES = 16 * CT_LINE_CHUNKS,
     WHOLE_FILTER_BYTES = 40 << 10, /* a larger filter is staged in bands */
     BAND_BYTES = 16 << 10,
+    PLANAR_FUSION = CT_WITH_A_PROLOGUE | CT_WITH_STATISTICS | CT_WITH_BIAS_GRADIENT,
+    DEPTHWISE_FUSION = PLANAR_FUSION | CT_WITH_RESIDUAL | CT_WITH_GATE,
+    /* About what a warp takes to find a staged pixel again, to read it and to write it. */
+    REVISING_INSTRUCTIONS = 24,
 };
 
 typedef struct strip_shape {
@@ -127,6 +131,12 @@ static ct_tile_cost fit(ct_sliding_state *state, int warps)
         for_strip +=
             130 * params->phase_count + outputs * channels * (params->target.is_direct ? 2 : 120);
     }
+    if (params->fusion.output.kind) {
+        params->fusion.shared_offset = (int)ct_min(ct_round_up(cost.shared_bytes, 16), INT32_MAX);
+        cost.shared_bytes = ct_round_up(cost.shared_bytes, 16) + (int64_t)cost.warps * 32 *
+                                                                     channels * CT_TALLY_WORDS *
+                                                                     (int)sizeof(float);
+    }
     if (own->is_by_words) /* four loads and a store for each copy */
         staged *= 2;
     cost.work = (ct_work){{[CT_DEPTHWISE_INSTRUCTION] = turns * for_strip,
@@ -193,6 +203,37 @@ static bool keep_sums_short(ct_sliding_state *state, ct_error *why)
                       (int)state->longest_sum);
 }
 
+/* An addend would be read a word at a time, with nothing to hide the wait. */
+static unsigned fusion_of_variant(const ct_kernel *kernel, const strip_shape *shape)
+{
+    const ct_sliding_state *const state = kernel->state;
+    if (shape->strip != CT_FUSING_STRIP)
+        return 0;
+    return CT_WITH_BIAS_GRADIENT | (state->params.target.is_direct ? CT_OUTPUT_FUSION : 0) |
+           (kernel->problem->fusion.prologue[CT_A].has_addend ? 0 : CT_WITH_A_PROLOGUE);
+}
+
+/* Once the tile is chosen. */
+static void plan_fusion(ct_kernel *kernel)
+{
+    const ct_fusion *const fusion = &kernel->problem->fusion;
+    ct_sliding_state *const state = kernel->state;
+    ct_sliding_params *const params = &state->params;
+    params->fusion.prologue_image_places = (int)fusion->prologue[CT_A].vector.stride[CT_OUTER];
+    params->fusion.gate_image_places = (int)fusion->sums.stride[CT_OUTER];
+    const int64_t image_tiles = params->tiles / ct_ceil_div(params->images, state->set_images);
+    const int64_t sharing_images = params->images / ct_max(fusion->sums.size[CT_OUTER], 1);
+    state->tallies = ct_cuda_plan_tallies(
+        kernel, state->is_wgrad ? state->grid.y * state->set_images : image_tiles * sharing_images);
+    ct_cuda_charge_fusion(kernel, CT_WITH_FUSION);
+    if (!ct_has_prologue(&fusion->prologue[CT_A]))
+        return;
+    const double revised =
+        ct_staged_pixels(&params->source) * params->tiles * (double)state->grid.x;
+    ct_charge(kernel, &(ct_work){{[CT_DEPTHWISE_INSTRUCTION] = REVISING_INSTRUCTIONS * revised /
+                                                               ct_cuda(kernel->device)->sm_count}});
+}
+
 static convtune_status prepare(ct_kernel *kernel, const strip_shape *shapes, const char *type,
                                ct_error *error)
 {
@@ -202,6 +243,8 @@ static convtune_status prepare(ct_kernel *kernel, const strip_shape *shapes, con
     CT_TRY(ct_sliding_begin(kernel, NULL, CT_LONGEST_RUN, error));
     const ct_tensor *const out = ct_problem_out(problem);
     state->params.target.is_direct &= state->is_planar ? ct_has_planes(out) : ct_has_words(out);
+    kernel->features &= CT_BASIC_EPILOGUE | fusion_of_variant(kernel, shape);
+    state->params.fusion.output.kind = ct_cuda_tally_kind(problem);
     describe_sets(state);
     describe_items(&state->params);
     state->longest_sum = ct_cuda_longest_sum(problem);
@@ -214,7 +257,9 @@ static convtune_status prepare(ct_kernel *kernel, const strip_shape *shapes, con
     state->fit = fit;
     state->function = ct_cuda_function_of(&ct_cuda_module_depthwise, 0, 0, "ct_depthwise_%s_%s_%d",
                                           state->is_wgrad ? "wgrad" : "slide", type, shape->strip);
-    return ct_sliding_choose_tile(kernel, kernel->variant_index % CT_TILE_SIZE_COUNT, error);
+    CT_TRY(ct_sliding_choose_tile(kernel, kernel->variant_index % CT_TILE_SIZE_COUNT, error));
+    plan_fusion(kernel);
+    return CONVTUNE_OK;
 }
 
 static convtune_status prepare_depthwise(ct_kernel *kernel, ct_error *error)
@@ -243,5 +288,5 @@ static convtune_status prepare_planar(ct_kernel *kernel, ct_error *error)
     return CONVTUNE_OK;
 }
 
-CT_SLIDING_ALGORITHM(depthwise, depthwise_variants);
-CT_SLIDING_ALGORITHM(planar, planar_variants);
+CT_SLIDING_ALGORITHM(depthwise, depthwise_variants, DEPTHWISE_FUSION);
+CT_SLIDING_ALGORITHM(planar, planar_variants, PLANAR_FUSION);

@@ -9,7 +9,7 @@
  * is any eight in a row: no lane idles when the channels do not fill 128 bytes. A block keeps its
  * set for all of its tiles, and with it its weights or its sums. Loading overlaps with arithmetic
  * because an SM holds several blocks. */
-#include "kernels/cuda/sliding/set.cuh"
+#include "kernels/cuda/sliding/fusion.cuh"
 
 namespace ct::sliding {
 
@@ -17,16 +17,9 @@ template <class T, int count>
 CT_DEVICE void read_words(Floats<T> (&values)[count], const char *first)
 {
     CT_UNROLL
-    for (int i = 0; i < count; i++) {
-        const uint32_t word =
-            load_shared(reinterpret_cast<const uint32_t *>(first + i * pixel_bytes<T>));
-        if constexpr (sizeof(T) == 4)
-            values[i] = {{bit_cast<float>(word)}};
-        else if constexpr (std::is_same_v<T, bf16>)
-            values[i] = {{bit_cast<float>(word << 16), bit_cast<float>(word & 0xffff0000U)}};
-        else
-            values[i] = {{f16_bits_to_float(word & 0xffff), f16_bits_to_float(word >> 16)}};
-    }
+    for (int i = 0; i < count; i++)
+        values[i] = widen_word<T>(
+            load_shared(reinterpret_cast<const uint32_t *>(first + i * pixel_bytes<T>)));
 }
 
 /* Calls body() with a run's length as a constant. The host makes runs of these lengths only. */
@@ -210,6 +203,7 @@ CT_DEVICE void slide_phase(const Params &params, const ct_sliding_phase &phase, 
                            int channel, const float (&bias)[per_word<T>], int &band)
 {
     const ct_depthwise_params &own = params.depthwise;
+    constexpr bool fuses = strip == CT_FUSING_STRIP;
     const ct_target &target = params.target;
     const Place corner = place_in_target(target, tile, phase);
     const Room room = room_in_tile(params, tile, phase);
@@ -227,23 +221,31 @@ CT_DEVICE void slide_phase(const Params &params, const ct_sliding_phase &phase, 
         if (!has_strip || tile.image >= params.images)
             continue;
         if (target.is_direct) {
-            if (target.epilogue.formula.features)
+            const auto offset = [&] {
+                return pixel_offset(target.stride, corner) + channel + row * target.row_stride +
+                       column * target.column_stride;
+            };
+            if (fuses && (target.epilogue.formula.features & CT_OUTPUT_FUSION))
+                finish_strip<T, strip>(params, sums, bias, tile.image, channel, offset(),
+                                       room.columns - column);
+            else if (target.epilogue.formula.features)
                 apply_light_epilogue(target.epilogue, sums, bias);
-            if constexpr (is_planar<T>) {
+            if constexpr (is_planar<T>)
                 park_strip(params, phase, row, column, sums);
-            } else {
-                const int offset = pixel_offset(target.stride, corner) + channel +
-                                   row * target.row_stride + column * target.column_stride;
-                store_strip<T, strip>(static_cast<T *>(target.epilogue.out) + offset,
+            else
+                store_strip<T, strip>(static_cast<T *>(target.epilogue.out) + offset(),
                                       target.column_stride, room.columns - column, sums);
-            }
             continue;
         }
         drain(sums, [&](int i, float sum) {
             const int along = column + i / per_word<T>;
-            if (along < room.columns)
-                finish_anywhere(target, moved(target, corner, row, along),
-                                channel + i % per_word<T>, sum);
+            if (along >= room.columns)
+                return;
+            const Place at = moved(target, corner, row, along);
+            if constexpr (fuses)
+                finish_fused_anywhere(params, at, channel, i % per_word<T>, sum);
+            else
+                finish_anywhere(target, at, channel + i % per_word<T>, sum);
         });
     }
 }
@@ -252,6 +254,7 @@ CT_DEVICE void slide_phase(const Params &params, const ct_sliding_phase &phase, 
 template <class T, int strip>
 CT_DEVICE void slide_strips(const Params &params)
 {
+    constexpr bool fuses = strip == CT_FUSING_STRIP;
     Owner owner = owner_of_word<T>(params, blockIdx.x, lane_index());
     /* Two direct stores of a channel agree, but beta must not be applied twice. */
     if (owner.is_repeat && !params.target.is_direct)
@@ -261,6 +264,8 @@ CT_DEVICE void slide_strips(const Params &params)
     for (int i = 0; i < per_word<T>; i++)
         bias[i] = channel_bias(params.target, owner.channel + i);
 
+    if constexpr (fuses)
+        clear_tallies<T>(params);
     int band = -1;
     for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
         const Place tile = place_of_tile(params, index);
@@ -270,12 +275,20 @@ CT_DEVICE void slide_strips(const Params &params)
             stage_weights<T>(params, band);
         }
         await_staging();
+        if constexpr (fuses)
+            revise_source<T>(params, blockIdx.x, tile);
         Place own = tile;
         own.image = tile.image * params.depthwise.set_images + owner.image;
         CT_NO_UNROLL
         for (int phase = 0; phase < params.phase_count; phase++)
             slide_phase<T, strip>(params, params.phases[phase], own, owner.channel, bias, band);
         __syncthreads();
+        if (fuses && params.fusion.output.kind) {
+            const int image_tiles = size_of(params.tiles_along[0]) *
+                                    size_of(params.tiles_along[1]) * size_of(params.tiles_along[2]);
+            const int part = (index - tile.image * image_tiles) * params.images + own.image;
+            write_tallies<T>(params, owner.channel, own.image < params.images ? part : -1);
+        }
         if constexpr (is_planar<T>) {
             if (params.target.is_direct)
                 store_set(params, blockIdx.x, tile);
@@ -382,18 +395,28 @@ CT_DEVICE void correlate_strips(const Params &params)
     const int shift = group_shift<T>(params);
     const ct_run &run = params.runs[has_item ? item >> shift : 0];
 
+    constexpr bool fuses = strip == CT_FUSING_STRIP;
+    const bool sums_bias = fuses && params.fusion.output.kind && portion == 0;
+    if (sums_bias)
+        clear_tallies<T>(params);
     TapSums<T> totals = {};
     for (int index = blockIdx.y; index < params.tiles; index += gridDim.y) {
         const Place tile = place_of_tile(params, index);
         stage_set<T>(params, params.source, set, tile);
         stage_set<T>(params, params.second, set, tile);
         await_staging();
+        if constexpr (fuses)
+            revise_source<T>(params, set, tile);
+        if (sums_bias)
+            tally_gradients<T>(params);
         if (has_item)
             correlate_tile<T, strip>(params, tile, item, share, totals);
         __syncthreads();
     }
 
     const Owner owner = owner_of_word<T>(params, set, lane_index());
+    if (sums_bias)
+        write_tallies<T>(params, owner.channel, blockIdx.y * own.set_images + owner.image);
     const int part = (blockIdx.y * own.shares + share) * own.set_images + owner.image;
     float *const partials =
         params.split.partials + int64_t{part} * params.split.outputs + owner.channel;

@@ -252,6 +252,7 @@ convtune_status ct_sliding_load(ct_kernel *kernel, ct_error *error)
     ct_sliding_state *const state = kernel->state;
     CT_TRY(ct_cuda_load(ct_cuda(kernel->device), &state->function, error));
     CT_TRY(ct_cuda_load(ct_cuda(kernel->device), &state->pack, error));
+    CT_TRY(ct_cuda_load(ct_cuda(kernel->device), &state->tallies.merge, error));
     return ct_cuda_load(ct_cuda(kernel->device), &state->reduce, error);
 }
 
@@ -281,9 +282,13 @@ convtune_status ct_sliding_run(const ct_kernel *kernel, const ct_call *call, ct_
     params.target.epilogue = ct_cuda_make_epilogue(kernel->problem, call);
     params.target.is_direct &=
         ct_only_with(params.target.epilogue.formula.features, CT_LIGHT_EPILOGUE);
+    params.target.epilogue.formula.features |=
+        ct_problem_features(kernel->problem) & CT_OUTPUT_FUSION;
+    params.fusion.prologue = ct_cuda_make_prologue(kernel->problem, call, CT_A);
+    params.fusion.output = ct_cuda_make_fusion(kernel->problem, call, &state->tallies);
     CT_TRY(ct_cuda_launch(device, &state->function, state->grid, &params, call->stream, error));
-    if (!state->is_wgrad)
-        return CONVTUNE_OK;
-    return ct_cuda_launch(device, &state->reduce, ct_cuda_reducer_grid(&params.split), &params,
-                          call->stream, error);
+    if (state->is_wgrad)
+        CT_TRY(ct_cuda_launch(device, &state->reduce, ct_cuda_reducer_grid(&params.split), &params,
+                              call->stream, error));
+    return ct_cuda_merge_tallies(kernel, &state->tallies, call, error);
 }

@@ -1,7 +1,7 @@
 /* What the sliding families share on the host: choosing a tile and a grid, and launching. */
 #pragma once
 
-#include "kernels/cuda/device.h"
+#include "kernels/cuda/fusion.h"
 #include "kernels/cuda/sliding/geometry.h"
 
 /* A variant names how much of an SM's shared memory a tile takes: up to a sixth, a third, a half or
@@ -29,6 +29,7 @@ typedef struct ct_sliding_state {
     ct_axis axes[CT_SPATIAL];
     ct_sliding_params params;
     ct_cuda_function function, pack, reduce;
+    ct_cuda_tallies tallies;
     ct_cuda_grid grid, pack_grid;
     bool is_wgrad;
 
@@ -73,13 +74,14 @@ convtune_status ct_sliding_run(const ct_kernel *kernel, const ct_call *call, ct_
 convtune_status ct_sliding_pack(const ct_kernel *kernel, const ct_call *call, void *packed,
                                 ct_error *error);
 
-/* Defines ct_cuda_FAMILY from FAMILY_applies() and prepare_FAMILY(). */
-#define CT_SLIDING_ALGORITHM(family, names)                                                        \
+/* Defines ct_cuda_FAMILY from FAMILY_applies() and prepare_FAMILY(), with these features of a
+ * fusion. */
+#define CT_SLIDING_ALGORITHM(family, names, fusion)                                                \
     const ct_algorithm ct_cuda_##family = {                                                        \
         .name = "cuda." #family,                                                                   \
         .version = 3,                                                                              \
         .device_kind = "cuda",                                                                     \
-        .features = CT_BASIC_EPILOGUE,                                                             \
+        .features = CT_BASIC_EPILOGUE | (fusion),                                                  \
         .traits = CT_DETERMINISTIC,                                                                \
         .state_bytes = sizeof(ct_sliding_state),                                                   \
         .applies = family##_applies,                                                               \

@@ -118,7 +118,7 @@ static ct_target describe_target(const ct_problem *problem, const ct_axis *axes)
         .channels = ct_make_divisor(ct_all_channels(summed)),
         .group_channels = ct_make_divisor(summed->size[CT_CHANNEL]),
         .is_direct = out->dtype == ct_problem_a(problem)->dtype && ct_has_even_channels(summed) &&
-                     ct_only_with(ct_problem_features(problem), CT_LIGHT_EPILOGUE),
+                     ct_only_with(ct_problem_features(problem), CT_LIGHT_EPILOGUE | CT_WITH_FUSION),
     };
     for (int axis = 0; axis < CT_AXES; axis++) {
         target.stride[axis] = (int)out->stride[axis];

@@ -7,7 +7,7 @@
  * phase for each remainder instead: a dense convolution with some of the taps. */
 #pragma once
 
-#include "kernels/cuda/params.h"
+#include "kernels/cuda/fusion_params.h"
 
 /* Positions in a strip; most threads in a block; blocks of that size on an SM, for sliding and
  * for the filter gradient. */
@@ -28,6 +28,7 @@ enum {
     CT_ZEROS_BYTES = 2 * CT_BANKS_BYTES, /* reads begin at any bank, and go on for up to a line */
     CT_SLOT_WORDS = 33, /* a tap's weights for 32 lanes, padded to spread taps over the banks */
     CT_PLANAR_PIXEL_BYTES = 33 * 4,
+    CT_FUSING_STRIP = 14, /* kernels with shorter strips have no registers left for a fusion */
     CT_JOB_PIXELS = 64,
     CT_PART_RUN = 8, /* parts of a filter gradient that are added in f32 */
 };
@@ -149,10 +150,19 @@ typedef struct ct_toeplitz_params {
     int round_rows, job_words;
 } ct_toeplitz_params;
 
+/* See fusion.cuh. */
+typedef struct ct_sliding_fusion {
+    ct_cuda_prologue prologue; /* of the source */
+    ct_cuda_fusion output;
+    int prologue_image_places, gate_image_places; /* strides of their vectors */
+    int shared_offset;                            /* of the threads' tallies */
+} ct_sliding_fusion;
+
 typedef struct ct_sliding_params {
     ct_staged_box source, second; /* a filter gradient's dy, or a planar kernel's results */
     ct_target target;
     ct_filter filter;
+    ct_sliding_fusion fusion;
     int images, tile_rows, tile_columns, tiles;
     ct_divisor tiles_along[3];
     ct_divisor sets;     /* of channels; blockIdx.x counts these, then parts of a filter gradient */

@@ -347,4 +347,4 @@ static convtune_status prepare_toeplitz(ct_kernel *kernel, ct_error *error)
     return ct_sliding_choose_tile(kernel, CT_ANY_TILE_SIZE, error);
 }
 
-CT_SLIDING_ALGORITHM(toeplitz, variants);
+CT_SLIDING_ALGORITHM(toeplitz, variants, 0);

@@ -1,5 +1,5 @@
-convtune_add_objects(convtune_cuda_tensor mma.c output.c product.c run.c tensor_map.c variants.c
-                     wgmma.c window.c)
+convtune_add_objects(convtune_cuda_tensor fusion.c mma.c output.c product.c run.c tensor_map.c
+                     variants.c wgmma.c window.c)
 convtune_add_cuda_module(convtune_cuda_tensor tensor_repack repack.cu MIN_ARCH 80)
 convtune_add_cuda_module(convtune_cuda_tensor tensor_reduce reduce.cu MIN_ARCH 80)
 convtune_add_cuda_module(convtune_cuda_tensor mma_half mma.cu MIN_ARCH 80)

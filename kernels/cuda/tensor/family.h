@@ -3,13 +3,14 @@
  * 128x64-split8 or 128x128-narrow-split8. */
 #pragma once
 
-#include "kernels/cuda/device.h"
+#include "kernels/cuda/fusion.h"
 #include "kernels/cuda/tensor/product.h"
 
 enum { CT_MAX_TILES = 12 };
 
 typedef struct ct_product_tile {
     int rows, columns;
+    int part_rows; /* that one TileWriter holds */
     int blocks_per_sm;
     int product_kind;  /* of work */
     bool hides_stores; /* one tile is stored while another is multiplied */
@@ -40,7 +41,8 @@ typedef struct ct_family {
                               ct_error *error);
 } ct_family;
 
-/* A kernel's state. The workspace holds the repacked a, the repacked b, then the partial sums. */
+/* A kernel's state. The workspace holds the repacked a, the repacked b, the partial sums,
+ * and then any tallies. */
 struct ct_tensor_core_state {
     const ct_family *family;
     ct_product product;
@@ -48,6 +50,8 @@ struct ct_tensor_core_state {
     int64_t splits;
     int64_t b_offset, partials_offset;
     ct_cuda_function repack_a, repack_b, reduce;
+    ct_output_sums sums;
+    ct_cuda_tallies tallies;
 };
 
 /* Tiles in one group of one piece. */
@@ -89,9 +93,9 @@ convtune_status ct_tensor_core_pack_b(const ct_kernel *kernel, const ct_call *ca
     }                                                                                              \
     const ct_algorithm ct_cuda_##NAME = {                                                          \
         .name = "cuda." #NAME,                                                                     \
-        .version = 3,                                                                              \
+        .version = 4,                                                                              \
         .device_kind = "cuda",                                                                     \
-        .features = CT_BASIC_EPILOGUE,                                                             \
+        .features = CT_BASIC_EPILOGUE | CT_WITH_FUSION,                                            \
         .traits = CT_DETERMINISTIC | (own_traits),                                                 \
         .state_bytes = sizeof(ct_tensor_core_state),                                               \
         .applies = applies,                                                                        \
@@ -104,6 +108,21 @@ convtune_status ct_tensor_core_pack_b(const ct_kernel *kernel, const ct_call *ca
 
 /* The main loop that cuda.mma runs for a product: see mma_tiles.h. */
 unsigned ct_mma_loop(const ct_product *product);
+
+/* ---- fusion.c -------------------------------------------------------------------------------- */
+
+/* The features that the repack of this operand of the product can do. */
+unsigned ct_repack_features(const ct_product *product, const ct_product_operand *operand);
+
+/* How a repack's threads lie: neighbouring units, and then a run of neighbouring pixels. */
+typedef struct ct_repack_shape {
+    int64_t units, pixels, together, run, turns;
+} ct_repack_shape;
+
+ct_repack_shape ct_repack_shape_of(const ct_product *product, const ct_product_operand *operand);
+
+/* Drops the features that this variant cannot do, and plans the rest. It ends prepare(). */
+void ct_tensor_core_plan_fusion(ct_kernel *kernel);
 
 /* ---- output.c -------------------------------------------------------------------------------- */
 

@@ -52,6 +52,12 @@ CT_DEVICE char *locate_tile(const ct_output &output, const Tile &tile)
     return static_cast<char *>(output.epilogue.out) + offset * output.element_bytes;
 }
 
+/* The same as `tile`, in a tensor that is laid out like the output. */
+CT_DEVICE const char *like_tile(const ct_output &output, const char *tile, const void *tensor)
+{
+    return static_cast<const char *>(tensor) + (tile - static_cast<char *>(output.epilogue.out));
+}
+
 /* Gives 0 for one that does not exist. Unlike load_element(), it knows no f64. */
 CT_DEVICE float load_float(convtune_dtype dtype, const void *data, int64_t offset, bool exists)
 {
@@ -112,6 +118,15 @@ CT_BULKY void store_unit(const Unit &unit, const ct_output &output, char *out, U
     const Halves halves = dtype == CONVTUNE_F16 ? bit_cast<Halves>(narrow<f16, CT_UNIT>(unit))
                                                 : bit_cast<Halves>(narrow<bf16, CT_UNIT>(unit));
     scatter<uint16_t>(&halves, out, place, output.columns.stride[0]);
+}
+
+template <class T>
+CT_DEVICE void store_whole_unit(const Unit &unit, T *target)
+{
+    constexpr int width = 16 / sizeof(T);
+    CT_UNROLL
+    for (int i = 0; i < CT_UNIT; i += width)
+        store_global(as_vector<width>(target + i), narrow<T, width>(unit + i));
 }
 
 } // namespace ct

@@ -43,6 +43,7 @@ static int list_tiles(const ct_cuda_device *device, const ct_product *product,
         tiles[count++] = (ct_product_tile){
             .rows = next->rows,
             .columns = next->columns,
+            .part_rows = next->rows,
             .blocks_per_sm = blocks,
             .product_kind = device->architecture < 90 ? CT_MMA_PRODUCT : CT_MMA_LATE_PRODUCT,
             .hides_stores = blocks > 1,

@@ -6,7 +6,7 @@
  * stay rolled where they can, to keep the code small. */
 #pragma once
 
-#include "kernels/cuda/tensor/stores.cuh"
+#include "kernels/cuda/tensor/heavy.cuh"
 
 namespace ct {
 
@@ -158,21 +158,33 @@ private:
     template <bool has_halves, class Sums>
     CT_DEVICE void store_anyhow(const Sums &sums, const Target &target, const Tile &tile) const
     {
-        const uint32_t lane = kept(threadIdx.x % 32) % 32;
-        const StackPlace squares = own_squares(stack, warp / warps_across, lane);
+        const ct_output &output = target.output;
+        PairTallies tallies;
         sync();
+        /* Down first, for the tallies' sake. */
         CT_NO_UNROLL
-        for (uint32_t round = 0; round < rounds; round++) {
+        for (uint32_t turn = 0; turn < rounds; turn++) {
+            constexpr uint32_t rounds_down = rounds / rounds_across;
+            const uint32_t round = turn % rounds_down * rounds_across + turn / rounds_down;
+            /* Anew in each round, as there are no registers for what follows from it. */
+            const uint32_t lane = kept(threadIdx.x % 32) % 32;
             const Stack own = stack_of(tile, round, lane);
-            write(sums, round, squares);
-            if (target.is_heavy())
-                finish_in_place(target, own);
+            write(sums, round, own_squares(stack, warp / warps_across, lane));
+            __syncwarp();
+            if (target.only_tallies())
+                tally_patch(target, own, tallies);
+            else if (target.is_heavy())
+                finish_in_place(target, own, locate_sums(output, tile, rows).place + own.column,
+                                tallies);
             sync();
-            if (target.output.vector_bytes)
+            if (output.vector_bytes)
                 store_quads<height, has_halves>(target, own);
             else
                 store_elements<height>(target, own);
             sync();
+            if (output.fusion.kind && turn % rounds_down == rounds_down - 1)
+                merge_stack<height>(output, own, locate_sums(output, tile, rows), tallies,
+                                    [&] { sync(); });
         }
     }
 

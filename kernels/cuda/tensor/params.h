@@ -5,7 +5,7 @@
  * (channel, tap across, tap down, tap in depth), so an address is a weighted sum of digits. */
 #pragma once
 
-#include "kernels/cuda/params.h"
+#include "kernels/cuda/fusion_params.h"
 
 enum {
     CT_DIGITS = 4,
@@ -19,6 +19,7 @@ enum {
     CT_MMA_STEP_BYTES = 64,
     CT_WGMMA_STEP_BYTES = CT_ROW_BYTES,
     CT_REPACK_THREADS = 256,
+    CT_REPACK_TURNS = 8, /* repay loading a unit's vectors, and leave few tallies */
 };
 
 /* The bases of the three inner digits. The outermost digit is unbounded. */
@@ -42,9 +43,19 @@ typedef struct ct_output_axis {
     int size;
 } ct_output_axis;
 
+/* Where a product's columns lie among the places of a fusion's sums. The rows that one TileWriter
+ * holds are a part. If samples have sums of their own, they share no part. */
+typedef struct ct_output_sums {
+    ct_divisor sample_parts;
+    int first_part, piece_parts, group_parts; /* the last is 0 unless groups share their places */
+    int places, sample_places, group_places;
+} ct_output_sums;
+
 /* Where results go: the caller's tensor, or f32 partial sums. Strides count elements. */
 typedef struct ct_output {
     ct_cuda_epilogue epilogue;
+    ct_cuda_fusion fusion;
+    ct_output_sums sums;
     ct_output_axis rows, columns;
     int64_t group_stride, split_stride, bias_stride, bias_group_stride;
     int channels; /* values of the columns' innermost digit that are not padding */
@@ -109,6 +120,13 @@ typedef struct ct_repack_params {
     int64_t pixel_stride[CT_DIGITS], group_stride, channel_stride;
     int pixels, units;
     int channels; /* in a group, without padding */
+
+    /* For ct_tensor_repack_fused, in which a thread takes CT_REPACK_TURNS pixels. */
+    convtune_dtype dtype;
+    ct_cuda_prologue prologue;
+    int sample_places, group_places; /* strides of the prologue's vectors */
+    void *tallies;                   /* of a bias gradient, or NULL */
+    int places;
 } ct_repack_params;
 
 /* Adds the partial sums of a split depth, in a fixed order, and finishes them. */

@@ -4,15 +4,6 @@
 
 namespace ct {
 
-template <class T>
-CT_DEVICE void store_whole_unit(const Unit &unit, T *target)
-{
-    constexpr int width = 16 / sizeof(T);
-    CT_UNROLL
-    for (int i = 0; i < CT_UNIT; i += width)
-        store_global(as_vector<width>(target + i), narrow<T, width>(unit + i));
-}
-
 CT_DEVICE void reduce_units(const ct_reduce_params &params)
 {
     const ct_output &output = params.output;
@@ -31,6 +22,13 @@ CT_DEVICE void reduce_units(const ct_reduce_params &params)
     CT_UNROLL
     for (int i = 0; i < CT_UNIT; i++)
         bias[i] = load_column_bias(output, tile.group, tile.column + i, i < place.count);
+    if (output.fusion.residual) {
+        Unit residual;
+        load_unit(residual, output, like_tile(output, out, output.fusion.residual), place);
+        CT_UNROLL
+        for (int i = 0; i < CT_UNIT; i++)
+            bias[i] += residual[i];
+    }
     apply_epilogue(output.epilogue, unit, bias,
                    [&](Unit &old) { load_unit(old, output, out, place); });
     if (output.along_rows || !output.vector_bytes)

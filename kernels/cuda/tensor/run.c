@@ -14,46 +14,63 @@ convtune_status ct_tensor_core_load(ct_kernel *kernel, ct_error *error)
     CT_TRY(ct_cuda_load(device, &state->repack_a, error));
     CT_TRY(ct_cuda_load(device, &state->repack_b, error));
     CT_TRY(ct_cuda_load(device, &state->reduce, error));
+    CT_TRY(ct_cuda_load(device, &state->tallies.merge, error));
     return ct_cuda_load(device, &state->tile.function, error);
 }
 
+static void describe_prologue(const ct_kernel *kernel, const ct_product_operand *operand,
+                              const ct_call *call, ct_repack_params *params)
+{
+    const ct_tensor_core_state *state = kernel->state;
+    const ct_problem *problem = kernel->problem;
+    const unsigned features = ct_repack_features(&state->product, operand);
+    const ct_role input = features & CT_WITH_A_PROLOGUE ? CT_A : CT_B;
+    const ct_tensor *vector = &problem->fusion.prologue[input].vector;
+    params->dtype = operand->source.dtype;
+    params->prologue = ct_cuda_make_prologue(problem, call, input);
+    params->sample_places = (int)vector->stride[CT_OUTER];
+    params->group_places = (int)vector->stride[CT_GROUP];
+    params->places = (int)state->tallies.places;
+    if (features & ct_problem_features(problem) & CT_WITH_BIAS_GRADIENT)
+        params->tallies = ct_cuda_make_fusion(problem, call, &state->tallies).tallies;
+}
+
 static convtune_status repack(const ct_kernel *kernel, const ct_product_operand *operand,
-                              const void *source, void *target, void *stream, ct_error *error)
+                              const ct_call *call, const void *source, void *target,
+                              ct_error *error)
 {
     const ct_tensor_core_state *state = kernel->state;
     const ct_tensor *tensor = &operand->source;
     const ct_span span = ct_pixel_span(tensor);
-    const int64_t pixels = ct_span_count(&span);
-    const int64_t units_per_group = operand->tensor.size[CT_CHANNEL] / CT_UNIT;
-    const int64_t units = units_per_group * tensor->size[CT_GROUP];
-    const bool along_pixels = !ct_tensor_is_contiguous(tensor, CT_CHANNEL);
-    const int64_t together = along_pixels && units % 2 == 0 ? 2 : 1;
-    const int64_t run = along_pixels ? ct_min(pixels, 32) : 1;
+    const ct_repack_shape shape = ct_repack_shape_of(&state->product, operand);
     ct_repack_params params = {
         .source = source,
         .target = target,
-        .threads = ct_make_radix((const int64_t[]){together, run, units / together}),
+        .threads = ct_make_radix(
+            (const int64_t[]){shape.together, shape.run, shape.units / shape.together}),
         .pixel = ct_make_radix(span.size),
-        .units_per_group = ct_make_divisor(units_per_group),
+        .units_per_group = ct_make_divisor(shape.units / tensor->size[CT_GROUP]),
         .group_stride = tensor->stride[CT_GROUP],
         .channel_stride = tensor->stride[CT_CHANNEL],
-        .pixels = (int)pixels,
-        .units = (int)units,
+        .pixels = (int)shape.pixels,
+        .units = (int)shape.units,
         .channels = (int)tensor->size[CT_CHANNEL],
     };
     memcpy(params.pixel_stride, span.stride, sizeof params.pixel_stride);
-    const ct_cuda_grid grid = {
-        .x = ct_ceil_div(ct_round_up(pixels, run) * units, CT_REPACK_THREADS)};
+    if (shape.turns > 1)
+        describe_prologue(kernel, operand, call, &params);
+    const int64_t runs = ct_ceil_div(shape.pixels, shape.run * shape.turns);
+    const ct_cuda_grid grid = {.x = ct_ceil_div(runs * shape.run * shape.units, CT_REPACK_THREADS)};
     const ct_cuda_function *function =
         operand == &state->product.a ? &state->repack_a : &state->repack_b;
-    return ct_cuda_launch(ct_cuda(kernel->device), function, grid, &params, stream, error);
+    return ct_cuda_launch(ct_cuda(kernel->device), function, grid, &params, call->stream, error);
 }
 
 convtune_status ct_tensor_core_pack_b(const ct_kernel *kernel, const ct_call *call, void *packed_b,
                                       ct_error *error)
 {
     const ct_tensor_core_state *state = kernel->state;
-    return repack(kernel, &state->product.b, call->b, packed_b, call->stream, error);
+    return repack(kernel, &state->product.b, call, call->b, packed_b, error);
 }
 
 static convtune_status find_operands(const ct_kernel *kernel, const ct_call *call,
@@ -64,14 +81,14 @@ static convtune_status find_operands(const ct_kernel *kernel, const ct_call *cal
     launch->a = product->sums_pixels ? call->b : call->a;
     launch->b = product->sums_pixels ? call->a : call->b;
     if (product->a.is_repacked) {
-        CT_TRY(repack(kernel, &product->a, launch->a, call->workspace, call->stream, error));
+        CT_TRY(repack(kernel, &product->a, call, launch->a, call->workspace, error));
         launch->a = call->workspace;
     }
     if (kernel->packed_b_bytes && call->packed_b) {
         launch->b = call->packed_b;
     } else if (product->b.is_repacked) {
         void *target = (char *)call->workspace + state->b_offset;
-        CT_TRY(repack(kernel, &product->b, launch->b, target, call->stream, error));
+        CT_TRY(repack(kernel, &product->b, call, launch->b, target, error));
         launch->b = target;
     }
     return CONVTUNE_OK;
@@ -114,9 +131,16 @@ static convtune_status reduce(const ct_tensor_core_state *state, const ct_produc
 }
 
 static convtune_status run_pieces(const ct_tensor_core_state *state, const ct_call *call,
-                                  ct_product_launch *launch, ct_error *error)
+                                  int64_t first, ct_product_launch *launch, ct_error *error)
 {
-    const ct_output output = ct_final_output(&state->product, call, launch);
+    const ct_problem *problem = state->product.problem;
+    ct_output output = ct_final_output(&state->product, call, launch);
+    if (!state->product.sums_pixels) {
+        output.fusion = ct_cuda_make_fusion(problem, call, &state->tallies);
+        output.epilogue.formula.features |= ct_problem_features(problem) & CT_OUTPUT_FUSION;
+        output.sums = state->sums;
+        output.sums.first_part = (int)first * state->sums.piece_parts;
+    }
     launch->order = make_order(state, launch);
     if (state->splits == 1) {
         launch->output = output;
@@ -138,11 +162,11 @@ convtune_status ct_tensor_core_run(const ct_kernel *kernel, const ct_call *call,
         launch.piece_count = (int)ct_min(product->pieces - first, CT_PIECES_PER_LAUNCH);
         for (int piece = 0; piece < launch.piece_count; piece++)
             launch.pieces[piece] = ct_product_piece(product, first + piece);
-        const convtune_status status = run_pieces(state, call, &launch, error);
+        const convtune_status status = run_pieces(state, call, first, &launch, error);
         if (status != CONVTUNE_OK) {
             error->output_intact = error->output_intact && first == 0;
             return status;
         }
     }
-    return CONVTUNE_OK;
+    return ct_cuda_merge_tallies(kernel, &state->tallies, call, error);
 }

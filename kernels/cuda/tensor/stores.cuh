@@ -29,10 +29,17 @@ struct Target {
     CT_DEVICE bool has_relu() const { return output.epilogue.formula.activation == CONVTUNE_RELU; }
     CT_DEVICE bool is_f16() const { return output.epilogue.formula.dtype == CONVTUNE_F16; }
 
-    /* GELU and SiLU are too long to repeat in each store, so finish_in_place() comes first. */
+    /* Whether tally_patch() comes first: see heavy.cuh. */
+    CT_DEVICE bool only_tallies() const
+    {
+        return (output.epilogue.formula.features & ~CT_LIGHT_EPILOGUE) == CT_WITH_STATISTICS;
+    }
+
+    /* Whether finish_in_place() does. */
     CT_DEVICE bool is_heavy() const
     {
-        return output.epilogue.formula.features & ~CT_LIGHT_EPILOGUE & ~CT_WITH_BETA;
+        return (output.epilogue.formula.features & ~CT_LIGHT_EPILOGUE & ~CT_WITH_BETA) &&
+               !only_tallies();
     }
 
     /* What is left for the store. */
@@ -258,35 +265,6 @@ CT_BULKY void store_elements(const Target &target, const Stack &stack)
         for (int j = 0; j < CT_UNIT; j++)
             values[j] = at_least(target.scale()(values[j], bias[j]) + beta * old[j], target.floor);
         store_unit(values, output, target.out, where);
-    }
-}
-
-/* Applies the whole formula to this lane's own squares, where they lie. */
-CT_BULKY void finish_in_place(const Target &target, const Stack &stack)
-{
-    const ct_output &output = target.output;
-    const uint32_t row = stack.level * patch_rows + stack.lane / 4, pair = stack.lane % 4 * 2;
-    CT_NO_UNROLL
-    for (uint32_t unit = 0; unit < patch_columns / CT_UNIT; unit++) {
-        Quad *place = reinterpret_cast<Quad *>(shared_memory() + stack.offset +
-                                               stack_offset(row, unit * CT_UNIT + pair));
-        Quad square = load_shared(place);
-        const Pair both = load_shared(as_vector<2>(stack.bias + bias_index(unit * CT_UNIT + pair)));
-        float bias[] = {both[0], both[1], both[0], both[1]};
-        apply_epilogue(output.epilogue, square.elements, bias, [&](float(&old)[4]) {
-            const uint32_t first = load_shared(stack.unit_offsets + unit);
-            const uint32_t count = load_shared(stack.unit_counts + unit);
-            CT_NO_UNROLL
-            for (uint32_t i = 0; i < 4; i++) {
-                const uint32_t row_offset = load_shared(stack.row_offsets + row + i / 2 * 8);
-                const uint32_t column = pair + i % 2;
-                old[0] = old[1], old[1] = old[2], old[2] = old[3]; /* registers cannot be indexed */
-                old[3] = load_float(output.epilogue.formula.dtype, target.out,
-                                    row_offset + first + column * output.columns.stride[0],
-                                    (row_offset != nowhere) & (column < count));
-            }
-        });
-        store_shared(place, square);
     }
 }
 

@@ -256,11 +256,14 @@ static bool can_split(const ct_cuda_device *device, const ct_tensor_core_state *
     return true;
 }
 
-static ct_cuda_function repack_function(const ct_product_operand *operand, bool rounds)
+static ct_cuda_function repack_function(const ct_product *product,
+                                        const ct_product_operand *operand, bool rounds)
 {
     if (!operand->is_repacked)
         return (ct_cuda_function){0};
     const char *kind = rounds ? "tf32" : ct_dtype_bytes(operand->tensor.dtype) == 4 ? "4" : "2";
+    if (ct_repack_features(product, operand) & ct_problem_features(product->problem))
+        kind = "fused";
     return ct_cuda_function_of(&ct_cuda_module_tensor_repack, CT_REPACK_THREADS, 0,
                                "ct_tensor_repack_%s", kind);
 }
@@ -281,8 +284,8 @@ convtune_status ct_tensor_core_prepare(const ct_family *family, ct_kernel *kerne
     kernel->traits |= problem->x.dtype == CONVTUNE_F32 ? CT_TF32 : 0;
     if (!find_variant(kernel, state, error) || !can_split(ct_cuda(kernel->device), state, error))
         return CONVTUNE_UNSUPPORTED;
-    state->repack_a = repack_function(&product->a, false);
-    state->repack_b = repack_function(&product->b, ct_needs_rounded_b(product));
+    state->repack_a = repack_function(product, &product->a, false);
+    state->repack_b = repack_function(product, &product->b, ct_needs_rounded_b(product));
     if (state->splits > 1)
         state->reduce = ct_cuda_function_of(&ct_cuda_module_tensor_reduce, CT_REDUCE_THREADS,
                                             CT_REDUCE_SHARED_BYTES, "ct_tensor_reduce");
@@ -303,5 +306,6 @@ convtune_status ct_tensor_core_prepare(const ct_family *family, ct_kernel *kerne
     const ct_work work = count_work(ct_cuda(kernel->device), product, tile, state->splits);
     ct_charge(kernel, &work);
     kernel->alignment = needed_alignment(product);
+    ct_tensor_core_plan_fusion(kernel);
     return CONVTUNE_OK;
 }

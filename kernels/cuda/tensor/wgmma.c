@@ -8,6 +8,7 @@ extern const ct_cuda_module ct_cuda_module_wgmma;
 #define TILE(tile_rows, tile_columns, sharing)                                                     \
     {.rows = (tile_rows),                                                                          \
      .columns = (tile_columns),                                                                    \
+     .part_rows = (tile_rows) / (sharing),                                                         \
      .blocks_per_sm = 1,                                                                           \
      .product_kind = CT_WGMMA_PRODUCT,                                                             \
      .hides_stores = (sharing) == 1,                                                               \

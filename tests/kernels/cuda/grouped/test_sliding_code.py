@@ -47,17 +47,33 @@ def check_occupancy(kernel: Kernel, threads: int, blocks: int) -> None:
     kernel.require(held >= blocks, f"an SM holds {held} blocks, not {blocks}")
 
 
-def main_loops(kernel: Kernel, code: list[Instruction], opcode: str, beside: str) -> Counter[str]:
-    """Adds up the opcodes of the innermost loops that have both of these."""
-    loops = [loop for loop in loops_around(code, opcode) if any(i.opcode == beside for i in loop)]
+def main_loops(
+    kernel: Kernel, code: list[Instruction], opcode: str, beside: str, without: str = ""
+) -> Counter[str]:
+    """Adds up the opcodes of the innermost loops that have the first two, and not the third."""
+    found = [(loop, {each.opcode for each in loop}) for loop in loops_around(code, opcode)]
+    loops = [loop for loop, opcodes in found if beside in opcodes and without not in opcodes]
     kernel.require(loops, f"no loop has both {opcode} and {beside}")
     return sum((count_opcodes(kernel, loop) for loop in loops), Counter())
+
+
+def check_planar_staging(kernel: Kernel, code: list[Instruction], form: str) -> None:
+    """Each box has a loop for each of three types, which moves a pixel's 32 channels."""
+    loops = [loop for loop in loops_around(code, "LDG") if count_of(loop, "STS") == 32]
+    kernel.require(len(loops) == (3 if form == "slide" else 6), f"{len(loops)} loops stage planes")
+    for loop in loops:
+        kernel.require(count_opcodes(kernel, loop)["LDG"] == 32, "a pixel is not 32 loads")
+
+
+def count_of(loop: list[Instruction], opcode: str) -> int:
+    return sum(each.opcode == opcode for each in loop)
 
 
 def check_depthwise(kernel: Kernel, code: list[Instruction], form: str, shape: list[int]) -> None:
     strip, threads, blocks, wgrad_blocks = shape
     check_occupancy(kernel, threads, blocks if form == "slide" else wgrad_blocks)
-    counts = main_loops(kernel, code, "LDS", "FFMA")
+    # A fusion's loops write to shared memory. If a main loop did, its products would be missed.
+    counts = main_loops(kernel, code, "LDS", "FFMA", without="STS")
     per_word = 2 if "f16" in kernel.name else 1
     products = strip * sum(RUN_LENGTHS) * per_word
     if form == "wgrad":
@@ -67,7 +83,7 @@ def check_depthwise(kernel: Kernel, code: list[Instruction], form: str, shape: l
     # The two ways to add a run may share a product.
     found = counts["FFMA"] + 2 * counts["FMUL"]
     kernel.require(found == products, f"its {form} loops have {found} products")
-    kernel.require(not {"BAR", "LDG", "STS"} & counts.keys(), "a main loop waits or moves data")
+    kernel.require(not {"BAR", "LDG"} & counts.keys(), "a main loop waits or moves data")
 
 
 def check_loops(
@@ -134,7 +150,7 @@ def check_module(tools: str, stem: Path, header: str) -> int:
         elif family == "bundled":
             check_bundled(kernel, code, form, read_shape(header, family, int(key[0])))
         elif element == "planar":
-            main_loops(kernel, code, "LDG", "STS")
+            check_planar_staging(kernel, code, form)
             check_depthwise(kernel, code, form, read_shape(header, element, int(key[0])))
         else:
             main_loops(kernel, code, "LDGSTS", "LDGSTS")
