@@ -12,6 +12,7 @@ from .report import Outcome, shorten, table
 
 BATCH = 128
 REHEARSED_LAYER = "conv n=2 c=16 in=5x4 k=16 filter=3x3 pad=1 count=2"
+REHEARSED_FUSION = "conv n=2 c=16 in=5x4 k=16 filter=3x3 pad=1 pass=fwd stats=channel"
 WORKSPACE = "8G"  # so that no vendor's engine is held back
 TUNED = "!cuda.safe"  # it never leads, and timing it would take most of the stage
 CANDIDATE_SECONDS = 30  # no layer takes a second, but a first run may load a vendor's library
@@ -160,6 +161,37 @@ def layers(context: Context) -> None:
 def survey(context: Context) -> None:
     """Times depthwise, grouped, 1-D, 3-D and other layers, and GEMM, as `layers` does."""
     _compare_workload(context, HERE / "survey.txt")
+
+
+def _best_fused(candidates: list[Row], fused: bool) -> Row | None:
+    return next(
+        (each for each in candidates if ("@unfused" not in each["algorithm"]) == fused), None
+    )
+
+
+def fusion(context: Context) -> None:
+    """Times fused layers: the best kernel that fuses, beside the best with plain passes alone."""
+    workload = REHEARSED_FUSION if context.emulated else HERE / "fused.txt"
+    listed = list_rows(context, timed_formats(context, TIMED[:2]), workload)
+    timed = _time(context, listed, TUNED)
+    lines = []
+    for name, rows in listed.items():
+        for row in rows:
+            fused, unfused = (_best_fused(timed[row["problem"]], side) for side in (True, False))
+            if not unfused:
+                context.outcome.gap(f"{name}: not all candidates were timed on {row['problem']}")
+            elif not fused:
+                context.outcome.note(f"{name}: no kernel that fuses was timed on {row['problem']}")
+            else:
+                lines.append(
+                    (name, f"{unfused['seconds'] / fused['seconds']:.2f}")
+                    + (_microseconds(fused), _microseconds(unfused))
+                    + (fused["algorithm"], unfused["algorithm"], row["problem"])
+                )
+    if lines:
+        heading = "format", "ratio", "fused us", "unfused us", "fused", "unfused", "problem"
+        context.outcome.note("A ratio is the unfused time over the fused.")
+        context.outcome.note(table(heading, lines))
 
 
 def variants(context: Context) -> None:

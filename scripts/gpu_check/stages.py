@@ -43,6 +43,7 @@ COMMANDS = {
         Stage("jax", frameworks.jax, 70),
         Stage("cpu-scaling", training.cpu_scaling, 160),
         Stage("survey", layers.survey, 60),
+        Stage("fusion", layers.fusion, 30),
     ],
 }
 ALL = [stage for stages in COMMANDS.values() for stage in stages]

@@ -125,9 +125,15 @@ def test_speed(rehearse):
 def test_breadth(rehearse):
     tests = "test_torch.py::test_autocast", "test_jax.py::test_another_result_type"
     chosen = [f"--test={ROOT}/tests/python/{test}" for test in tests]
-    assert rehearse("breadth", *chosen) == passed("pytorch", "jax", "cpu-scaling", "survey")
+    stages = "pytorch", "jax", "cpu-scaling", "survey", "fusion"
+    assert rehearse("breadth", *chosen) == passed(*stages)
     for name in ("bf16-nhwc", "bf16-nchw", "tf32-nchw"):
         assert re.search(rf"{name} +all +1 ", rehearse.text)
+
+
+def test_fusion_is_timed_beside_plain_passes(rehearse):
+    assert rehearse("fusion", "--format=bf16-nhwc") == passed("fusion")
+    assert re.search(r"bf16-nhwc( +[\d.]+){3} +cuda\.[^@ ]+ +\S+@unfused ", rehearse.text)
 
 
 def test_variants_times_the_chosen_ones_alone(rehearse):
@@ -282,3 +288,5 @@ def test_each_row_of_a_real_run_has_a_tuned_kernel(each):
     output = run(*command, "resnet50", lists[0], "--batch=128", LD_LIBRARY_PATH=BUILD / "emulator")
     assert {json.loads(line)["source"] for line in output.splitlines()} == {"estimated"}
     assert run(BUILD / "bin/convtune", "workloads", *each.options, lists[1])
+    output = run(*command, problems.HERE / "fused.txt", LD_LIBRARY_PATH=BUILD / "emulator")
+    assert {json.loads(line)["source"] for line in output.splitlines()} == {"estimated"}
