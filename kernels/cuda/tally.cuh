@@ -53,7 +53,7 @@ struct Tally {
     }
 
 private:
-    static CT_DEVICE bool is_finite(Real value) { return value - value == 0; }
+    static CT_DEVICE bool is_finite(Real value) { return fabs(value) < INFINITY; }
 
     CT_DEVICE void move_pivot(Real to)
     {

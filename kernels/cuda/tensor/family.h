@@ -124,6 +124,10 @@ ct_repack_shape ct_repack_shape_of(const ct_product *product, const ct_product_o
 /* Drops the features that this variant cannot do, and plans the rest. It ends prepare(). */
 void ct_tensor_core_plan_fusion(ct_kernel *kernel);
 
+/* For a launch of a forward pass or a data gradient, whose pieces start at `first_piece`. */
+void ct_fuse_into_output(const ct_tensor_core_state *state, const ct_call *call,
+                         int64_t first_piece, ct_output *output);
+
 /* ---- output.c -------------------------------------------------------------------------------- */
 
 /* See ct_output.vector_bytes. */

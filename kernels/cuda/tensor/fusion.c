@@ -6,6 +6,7 @@
 
 enum {
     /* About what a warp adds for a patch of 16 by 64 outputs: see heavy.cuh. */
+    RESIDUAL_PATCH_INSTRUCTIONS = 200,
     TALLY_PATCH_INSTRUCTIONS = 450,
     HEAVY_PATCH_INSTRUCTIONS = 900,
     PATCH_ELEMENTS = 16 * 64,
@@ -69,6 +70,21 @@ static unsigned input_features(const ct_product *product)
     return ct_repack_features(product, &product->a) | ct_repack_features(product, &product->b);
 }
 
+/* Whether the epilogue is light but for this feature. */
+static bool is_light_but_for(const ct_problem *problem, unsigned feature)
+{
+    return ct_only_with(ct_problem_features(problem),
+                        CT_LIGHT_EPILOGUE | CT_WITH_PROLOGUES | feature);
+}
+
+static int patch_instructions(const ct_problem *problem)
+{
+    if (is_light_but_for(problem, CT_WITH_RESIDUAL))
+        return RESIDUAL_PATCH_INSTRUCTIONS;
+    return is_light_but_for(problem, CT_WITH_STATISTICS) ? TALLY_PATCH_INSTRUCTIONS
+                                                         : HEAVY_PATCH_INSTRUCTIONS;
+}
+
 void ct_tensor_core_plan_fusion(ct_kernel *kernel)
 {
     const ct_problem *problem = kernel->problem;
@@ -95,11 +111,27 @@ void ct_tensor_core_plan_fusion(ct_kernel *kernel)
     ct_cuda_charge_fusion(kernel, wanted);
     if ((wanted & CT_OUTPUT_FUSION) && state->splits == 1) {
         const double patches = (double)ct_tensor_elements(ct_problem_out(problem)) / PATCH_ELEMENTS;
-        const bool only_tallies =
-            ct_only_with(ct_problem_features(problem),
-                         CT_LIGHT_EPILOGUE | CT_WITH_PROLOGUES | CT_WITH_STATISTICS);
-        const int each = only_tallies ? TALLY_PATCH_INSTRUCTIONS : HEAVY_PATCH_INSTRUCTIONS;
         ct_charge(kernel, &(ct_work){{[CT_TENSOR_STORE_INSTRUCTION] =
-                                          each * patches / ct_cuda(kernel->device)->sm_count}});
+                                          patch_instructions(problem) * patches /
+                                          ct_cuda(kernel->device)->sm_count}});
     }
+}
+
+void ct_fuse_into_output(const ct_tensor_core_state *state, const ct_call *call,
+                         int64_t first_piece, ct_output *output)
+{
+    const ct_problem *problem = state->product.problem;
+    ct_cuda_epilogue *epilogue = &output->epilogue;
+    /* The stores that add beta times the output can add a residual instead, as vectors. */
+    if (problem->fusion.has_residual && is_light_but_for(problem, CT_WITH_RESIDUAL) &&
+        call->beta == 0 && state->splits == 1) {
+        output->old = call->residual;
+        epilogue->formula.beta = epilogue->beta_f32 = 1;
+        epilogue->formula.features |= CT_WITH_BETA;
+        return;
+    }
+    epilogue->formula.features |= ct_problem_features(problem) & CT_OUTPUT_FUSION;
+    output->fusion = ct_cuda_make_fusion(problem, call, &state->tallies);
+    output->sums = state->sums;
+    output->sums.first_part = (int)first_piece * state->sums.piece_parts;
 }

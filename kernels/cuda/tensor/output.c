@@ -103,6 +103,7 @@ ct_output ct_final_output(const ct_product *product, const ct_call *call,
     const ct_tensor *out = ct_problem_out(problem);
     ct_output output = {
         .epilogue = ct_cuda_make_epilogue(problem, call),
+        .old = call->out,
         .group_stride = out->stride[CT_GROUP],
         .bias_stride = problem->bias.stride[CT_CHANNEL],
         .bias_group_stride = problem->bias.stride[CT_GROUP],

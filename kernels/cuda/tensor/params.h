@@ -54,6 +54,7 @@ typedef struct ct_output_sums {
 /* Where results go: the caller's tensor, or f32 partial sums. Strides count elements. */
 typedef struct ct_output {
     ct_cuda_epilogue epilogue;
+    const void *old; /* what a store multiplies by beta: out, or a residual in its place */
     ct_cuda_fusion fusion;
     ct_output_sums sums;
     ct_output_axis rows, columns;

@@ -133,14 +133,9 @@ static convtune_status reduce(const ct_tensor_core_state *state, const ct_produc
 static convtune_status run_pieces(const ct_tensor_core_state *state, const ct_call *call,
                                   int64_t first, ct_product_launch *launch, ct_error *error)
 {
-    const ct_problem *problem = state->product.problem;
     ct_output output = ct_final_output(&state->product, call, launch);
-    if (!state->product.sums_pixels) {
-        output.fusion = ct_cuda_make_fusion(problem, call, &state->tallies);
-        output.epilogue.formula.features |= ct_problem_features(problem) & CT_OUTPUT_FUSION;
-        output.sums = state->sums;
-        output.sums.first_part = (int)first * state->sums.piece_parts;
-    }
+    if (!state->product.sums_pixels)
+        ct_fuse_into_output(state, call, first, &output);
     launch->order = make_order(state, launch);
     if (state->splits == 1) {
         launch->output = output;

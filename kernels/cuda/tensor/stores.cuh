@@ -26,6 +26,7 @@ struct Target {
     char *out;
     float floor; /* 0 for ReLU, and otherwise -Inf */
 
+    CT_DEVICE const char *old() const { return like_tile(output, out, output.old); }
     CT_DEVICE bool has_relu() const { return output.epilogue.formula.activation == CONVTUNE_RELU; }
     CT_DEVICE bool is_f16() const { return output.epilogue.formula.dtype == CONVTUNE_F16; }
 
@@ -191,9 +192,13 @@ CT_DEVICE void store_quads_as(const Target &target, Vectors<4> &quads)
         return as_vector<4>(reinterpret_cast<T *>(target.out) + (quads.first + quads.offsets[i]));
     };
     if (beta != 0) {
+        const T *const olds = reinterpret_cast<const T *>(target.old());
         CT_UNROLL
         for (int i = 0; i < quads.count; i++) {
-            const Four old = quads.offsets[i] != nowhere ? load_global(place(i)) : Four{};
+            const Four old =
+                quads.offsets[i] != nowhere
+                    ? load_global(as_vector<4>(olds + (quads.first + quads.offsets[i])))
+                    : Four{};
             CT_UNROLL
             for (int j = 0; j < 4; j++)
                 quads.values[4 * i + j] += beta * to_float(old[j]);
@@ -260,7 +265,7 @@ CT_BULKY void store_elements(const Target &target, const Stack &stack)
         const UnitPlace where = {row_offset + load_shared(stack.unit_offsets + unit),
                                  row_offset == nowhere ? 0 : count};
         if (beta != 0)
-            load_unit(old, output, target.out, where);
+            load_unit(old, output, target.old(), where);
         CT_UNROLL
         for (int j = 0; j < CT_UNIT; j++)
             values[j] = at_least(target.scale()(values[j], bias[j]) + beta * old[j], target.floor);

@@ -135,6 +135,7 @@ static void tensor_cores_finish_every_tile_with_a_fusion(void **state)
     tester_table(
         context, UNSPLIT_TILES, TRY_ANY, lines,
         "{stats=channel bias=1|residual=1 act=relu stats=channel|gate_norm=channel gate_act=silu}");
+    tester_table(context, "cuda.*mma.128x64", TRY_CHECK, lines, "residual=1 bias=1 act=relu");
     tester_require(context, UNSPLIT_TILES, TRY_RUN | TRY_OFFSET,
                    "{conv n=2 c=16 in=16x32 k=16 filter=1 groups=2 pass=fwd layout=nchw|"
                    "gemm m=70 n=9 k=8 batch=2} math=tf32 "
