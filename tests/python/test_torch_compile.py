@@ -242,6 +242,53 @@ def test_an_input_that_changes_after_the_forward_pass():
     torch.testing.assert_close(torch.autograd.grad(loss, model[2].weight)[0], expected)
 
 
+class Scaled(nn.Module):
+    """A frozen norm, whose vectors stay in f32."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale, self.shift = (torch.randn(4, 1, 1, device=DEVICE) for _ in range(2))
+
+    def forward(self, x):
+        return x * self.scale + self.shift
+
+
+def test_a_frozen_norm_of_a_narrower_type():
+    model, x = layer_between(Scaled(), nn.ReLU()).to(DEVICE).double(), image().to(DEVICE).double()
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(model)(x), model(x))
+    assert_fused("fwd a_norm=channel a_act=relu")
+
+
+@pytest.mark.parametrize("changed", ["shift", "bias", "result"])
+def test_what_pytorch_does_not_keep_may_change_before_the_backward_pass(changed):
+    def network(first, norm, second, x):
+        y = first(x)
+        return second(norm(y).relu()), y if changed == "result" else None
+
+    def gradient(run):
+        out, y = run(x)
+        (y if changed == "result" else getattr(norm, changed)).detach().add_(1)
+        return torch.autograd.grad(out.sum(), model.layers[0].weight)[0]
+
+    norm = nn.BatchNorm2d(4).requires_grad_(False) if changed == "bias" else Scaled()
+    model = Function(network, conv(), norm, conv()).to(DEVICE)
+    x = image().to(DEVICE, memory_format=torch.channels_last)
+    (expected,) = torch.autograd.grad(model(x)[0].sum(), model.layers[0].weight)
+    torch.testing.assert_close(gradient(compiled(model)), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_result_shares_memory_with_its_views():
+    def network(layers, x):
+        y = layers(x)
+        return y, y[:, :2]
+
+    model = Function(network, layer_between(nn.BatchNorm2d(4), nn.ReLU())).to(DEVICE).eval()
+    with torch.no_grad():
+        y, view = compiled(model)(image().to(DEVICE))
+    assert y.is_contiguous() and view.data_ptr() == y.data_ptr()
+
+
 def test_pytorchs_kernel_can_take_every_fused_call(monkeypatch):
     monkeypatch.setenv("CONVTUNE_ONLY", "torch")
     up = nn.ConvTranspose2d(4, 4, 2, stride=2)

@@ -90,13 +90,25 @@ def has_known_sizes(node: Node) -> bool:
     return not free_unbacked_symbols(tensor) and not statically_known_true(tensor.numel() == 0)
 
 
+def _is_view(node: Any) -> bool:
+    return bool(getattr((producer(node) or node).target, "is_view", False))
+
+
+def _base(node: Any) -> Any:
+    while _is_view(node):
+        node = node.args[0]
+    return node
+
+
 def is_input(node: Any) -> bool:
     """Whether a tensor shares its memory with one of the graph's, which the caller may change."""
-    while getattr(node.target, "is_view", False) or getattr(
-        getattr(producer(node), "target", None), "is_view", False
-    ):
-        node = node.args[0]
-    return bool(node.op != "call_function")
+    return bool(_base(node).op != "call_function")
+
+
+def is_output(node: Node) -> bool:
+    """Whether a tensor shares its memory with a result, which the caller may change too."""
+    base = _base(node)
+    return any(_base(each) is base for each in node.graph.output_node().all_input_nodes)
 
 
 def _repeats_its_argument(node: Any) -> bool:

@@ -61,6 +61,7 @@ class Lowering:
         self.graph, self.decompositions, self.held_back = graph, decompositions, held_back
         self.before = {node: value(_arguments(node)) for node in graph.nodes}
         self.changed: set[Node] = set()
+        self.reordered: dict[tuple[Node, tuple[int, ...]], Node] = {}
 
     def run(self) -> None:
         for node in list(self.graph.nodes):
@@ -97,12 +98,19 @@ class Lowering:
         if now is before or not isinstance(before, Tensor):
             return argument
         if not _graph.are_equal(now.stride(), before.stride()):
-            argument = self._trace(user, argument, _layouts.in_order, argument, before.dim_order())
+            argument = self._in_order(user, argument, before.dim_order())
         strides = before.stride()
         is_static = all(isinstance(each, int) for each in (*strides, *value(argument).stride()))
         if user.op == "output" and is_static and value(argument).stride() != strides:
             argument = self._trace(user, argument, _layouts.with_exact_strides, argument, strides)
         return argument
+
+    def _in_order(self, user: Node, tensor: Node, order: tuple[int, ...]) -> Node:
+        """All users get the same copy, so that a result and its views still share memory."""
+        key = tensor, order
+        if key not in self.reordered:
+            self.reordered[key] = self._trace(user, tensor, _layouts.in_order, tensor, order)
+        return self.reordered[key]
 
     def _inline(self, node: Any) -> None:
         if not node.users:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from . import _activations, _graph, _steps
 from ._graph import aten, calls, insert, insert_unpacked, value
@@ -123,9 +124,17 @@ def _shaped_like(tensor: Tensor, x: Tensor) -> Tensor:
     return tensor.reshape(x.shape)
 
 
-def _fixed_vectors(scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    scale, shift = (_steps.widened(each).flatten() for each in (scale, shift))
+def _fixed_vectors(x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    scale, shift = (each.to(dtype).flatten() for each in (scale, shift))
     return torch.zeros_like(scale), scale, shift
+
+
+def _snapshot(before: Node, shift: Node) -> Node:
+    """Only our backward pass reads a shift, so the model is free to change it before that pass."""
+    copy = insert(before, aten.copysign.Tensor, shift, shift)  # Inductor would drop a clone
+    copy.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    return copy
 
 
 def _unfolded(node: Node) -> Node:
@@ -170,8 +179,12 @@ class _Norm:
         self.reciprocal, self.scale, shift = insert_unpacked(
             node, _coefficients, variance, call.weight, call.bias, call.epsilon
         )
+        backward_calls = self._backward_calls(node)
+        # A weight that is trained changes along with the bias, and PyTorch keeps that weight.
+        if call.bias and any(value(each)[1] is None for each in backward_calls):
+            shift = _snapshot(node, shift)
         y = insert(node, _steps.affine, x, mean, self.scale, shift)
-        for backward in self._backward_calls(node):
+        for backward in backward_calls:
             self._split_backward(backward)
         results: list[Node | None] = [self._folded(node, y), None, None, *running]
         if call.is_training:
@@ -241,7 +254,10 @@ def _split_frozen(node: Any) -> None:
     x = _graph.source(x)
     if value(scale).device != value(x).device or not _is_beside_convolution(x, node):
         return
-    vectors = insert_unpacked(node, _fixed_vectors, scale, shift)
+    if _graph.is_output(x):  # our backward pass would keep it, and PyTorch's does not
+        return
+    vectors = insert_unpacked(node, _fixed_vectors, x, scale, shift)
+    vectors[2] = _snapshot(node, vectors[2])
     node.replace_all_uses_with(insert(node, _steps.affine, x, *vectors))
     for user in list(scale.users):
         is_backward = user.meta.get("partitioner_tag") == "is_backward"
