@@ -7,6 +7,12 @@
 
 #define CT_DEFAULT_SLOPE 0.01 /* as in PyTorch and JAX */
 
+/* Whether it gives its argument or a constant, and its derivative is 0 or 1: nothing rounds. */
+static inline bool ct_only_clamps(convtune_activation activation)
+{
+    return activation <= CONVTUNE_RELU || activation == CONVTUNE_RELU6;
+}
+
 /* `slope` is a leaky ReLU's. */
 static inline double ct_activate(convtune_activation activation, double slope, double value)
 {

@@ -87,6 +87,21 @@ static inline ct_role ct_end_of_roles(const ct_problem *problem)
     return ct_fusion_features(&problem->fusion) ? CT_ROLES : CT_RESIDUAL;
 }
 
+/* The vectors that a problem writes, which are in neighbouring roles. */
+typedef struct ct_sum_roles {
+    ct_role first;
+    int count; /* 0 if it writes none */
+} ct_sum_roles;
+
+static inline ct_sum_roles ct_sum_roles_of(const ct_problem *problem)
+{
+    const ct_fusion *fusion = &problem->fusion;
+    if (fusion->has_bias_gradient)
+        return (ct_sum_roles){CT_BIAS_GRADIENT, 1};
+    return fusion->statistics ? (ct_sum_roles){CT_MEAN, 2}
+                              : (ct_sum_roles){CT_SCALE_GRADIENT, fusion->gate_norm ? 2 : 0};
+}
+
 const ct_tensor *ct_fusion_operand(const ct_problem *problem, ct_role role);
 
 /* NULL if the problem has nothing in that role. */

@@ -1,6 +1,7 @@
 /* The naive f64 reference that every algorithm is judged by. */
 #pragma once
 
+#include "core/activation.h"
 #include "core/call.h"
 
 /* An input in host memory. */
@@ -86,13 +87,6 @@ double ct_reference_sum(const ct_problem *problem, const void *a, const void *b,
 
 /* The most by which an activation magnifies an error. */
 double ct_steepest_slope(convtune_activation activation, double slope);
-
-/* Whether it gives its argument or a constant, and its derivative 0 or 1, so that nothing rounds.
- */
-static inline bool ct_only_clamps(convtune_activation activation)
-{
-    return activation <= CONVTUNE_RELU || activation == CONVTUNE_RELU6;
-}
 
 /* The most that working out an activation or its derivative may cost, in roundings. The f32 series
  * of GELU and SiLU take about five. */

@@ -49,7 +49,7 @@ static ct_tensor summed_vectors(const ct_problem *whole, const ct_problem *slice
 {
     ct_tensor vectors = slice->fusion.sums;
     vectors.dtype = dtype;
-    vectors.size[CT_WIDTH] = ct_count_summed_roles(whole);
+    vectors.size[CT_WIDTH] = ct_sum_roles_of(whole).count;
     vectors.stride[CT_WIDTH] =
         vectors.size[CT_WIDTH] > 1 ? ct_tensor_elements(&whole->fusion.sums) : 0;
     return vectors;
@@ -143,7 +143,7 @@ static convtune_status add_finishing_of_sums(ct_sliced *sliced, ct_kernel_list *
         passes->adds_up_sums ? ct_transfer_problem(&total, &whole->fusion.sums)
                              : ct_output_pass(whole, CT_WITH_STATISTICS, ct_problem_out(whole));
     CT_TRY(add_transfer(list, &finish, &sliced->finish_sums, error));
-    add_needs(&sliced->total, ct_count_summed_roles(whole), sliced->finish_sums);
+    add_needs(&sliced->total, ct_sum_roles_of(whole).count, sliced->finish_sums);
     return CONVTUNE_OK;
 }
 
@@ -200,7 +200,7 @@ static void share_out_workspace(ct_sliced *sliced)
     sliced->offset.total = reserve(&end, sliced->finish ? ct_tensor_bytes(&layout->total) : 0);
     sliced->offset.part =
         sliced->add_part ? reserve(&end, ct_tensor_bytes(&layout->part)) : sliced->offset.total;
-    const int64_t sums = layout->passes.adds_up_sums ? ct_count_summed_roles(&layout->whole) : 0;
+    const int64_t sums = layout->passes.adds_up_sums ? ct_sum_roles_of(&layout->whole).count : 0;
     const ct_tensor *vector = &layout->whole.fusion.sums;
     sliced->offset.sums_total =
         reserve(&end, sums * ct_tensor_elements(vector) * (int64_t)sizeof(double));

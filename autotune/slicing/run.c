@@ -66,7 +66,7 @@ static int64_t move_to_slice(const ct_slice_layout *layout, const int64_t index[
                                            ct_tensor_offset(tensor, starts[tensor_behind(role)]));
     }
     return ct_tensor_offset(&whole->fusion.sums,
-                            starts[tensor_behind(ct_first_summed_role(whole))]);
+                            starts[tensor_behind(ct_sum_roles_of(whole).first)]);
 }
 
 /* Runs what comes before the kernel for one image, and points the kernel's call at the result. */
@@ -122,8 +122,8 @@ static ct_call divert_sums(const sliced_run *run, const int64_t index[CT_AXES], 
     const ct_tensor *sums = &whole->fusion.sums;
     ct_call add = {.a = advance(in_workspace(run, run->sliced->offset.sums_part), sums, offset),
                    .out = (double *)in_workspace(run, run->sliced->offset.sums_total) + offset};
-    for (int i = 0; i < ct_count_summed_roles(whole); i++)
-        outside->operands[ct_first_summed_role(whole) + i] =
+    for (int i = 0; i < ct_sum_roles_of(whole).count; i++)
+        outside->operands[ct_sum_roles_of(whole).first + i] =
             advance(add.a, sums, i * ct_tensor_elements(sums));
     for (int axis = 0; axis < CT_AXES; axis++)
         if (index[axis] > 0 && sums->size[axis] == 1)
@@ -165,9 +165,9 @@ static convtune_status finish_sums(sliced_run *run)
         return run_kernel(run, sliced->finish_sums, pass, false);
     }
     const double *totals = in_workspace(run, sliced->offset.sums_total);
-    for (int i = 0; i < ct_count_summed_roles(whole); i++) {
+    for (int i = 0; i < ct_sum_roles_of(whole).count; i++) {
         const ct_call rounding = {.a = totals + i * ct_tensor_elements(&whole->fusion.sums),
-                                  .out = (void *)call->operands[ct_first_summed_role(whole) + i]};
+                                  .out = (void *)call->operands[ct_sum_roles_of(whole).first + i]};
         CT_TRY(run_kernel(run, sliced->finish_sums, rounding, false));
     }
     return CONVTUNE_OK;

@@ -22,17 +22,6 @@ typedef struct ct_sliced {
     ct_slice_kernels kinds[];
 } ct_sliced;
 
-/* Slices that add up a fusion's sums keep the vectors in these roles one after the other. */
-static inline ct_role ct_first_summed_role(const ct_problem *problem)
-{
-    return problem->fusion.gate_norm ? CT_SCALE_GRADIENT : CT_BIAS_GRADIENT;
-}
-
-static inline int ct_count_summed_roles(const ct_problem *problem)
-{
-    return problem->fusion.gate_norm ? 2 : 1;
-}
-
 /* The kernels join `list`. The caller frees `*sliced`, also after a failure. */
 convtune_status ct_sliced_create(const ct_recipe *recipe, unsigned allowed,
                                  const ct_problem *problem, ct_kernel_list *list,

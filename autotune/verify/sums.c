@@ -14,15 +14,6 @@ enum { MEAN_ROUNDINGS = 16, PART_ROUNDINGS = 4, SUM_ROUNDINGS = 32 };
 /* Elements that are summed by themselves, which keeps a long sum accurate even for f64. */
 enum { BLOCK = 256 };
 
-ct_sum_roles ct_sum_roles_of(const ct_problem *problem)
-{
-    const ct_fusion *fusion = &problem->fusion;
-    if (fusion->has_bias_gradient)
-        return (ct_sum_roles){CT_BIAS_GRADIENT, 1};
-    return (ct_sum_roles){fusion->statistics ? CT_MEAN : CT_SCALE_GRADIENT,
-                          ct_has_sums_of_out(problem) ? 2 : 0};
-}
-
 /* ---- Slots ----------------------------------------------------------------------------------- */
 
 static const ct_tensor *summed_tensor(const ct_problem *problem)

@@ -4,13 +4,6 @@
 #include "autotune/verify/oracle.h"
 #include "autotune/verify/walk.h"
 
-typedef struct ct_sum_roles {
-    ct_role first;
-    int count; /* 0 if the problem writes no vector */
-} ct_sum_roles;
-
-ct_sum_roles ct_sum_roles_of(const ct_problem *problem);
-
 static inline bool ct_has_sums_of_out(const ct_problem *problem)
 {
     return problem->fusion.statistics || problem->fusion.gate_norm;

@@ -35,11 +35,6 @@ typedef struct ct_band_fusion {
     convtune_activation activation;
 } ct_band_fusion;
 
-static inline bool ct_bands_apply(convtune_activation activation)
-{
-    return activation <= CONVTUNE_RELU || activation == CONVTUNE_RELU6;
-}
-
 /* Both images are channels-last and of one type, and have a vector of channels or more. */
 typedef struct ct_band {
     const void *source; /* this and the target point to the first row and column */

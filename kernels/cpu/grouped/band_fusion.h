@@ -6,7 +6,6 @@
 
 #include "kernels/cpu/grouped/band.h"
 #include "kernels/cpu/grouped/lanes.h"
-#include "kernels/cpu/vector/minimum.h"
 
 #include <math.h>
 

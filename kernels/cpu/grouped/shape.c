@@ -95,9 +95,9 @@ static void choose_fusing(ct_grouped_shape *shape)
     const ct_prologue *a = &fusion->prologue[CT_A], *b = &fusion->prologue[CT_B];
     shape->band_fuses_source =
         suits_fused_bands(shape->source) && ct_has_prologue(a) &&
-        (pass == CONVTUNE_DGRAD ? !a->activation : !a->has_addend && ct_bands_apply(a->activation));
+        (pass == CONVTUNE_DGRAD ? !a->activation : !a->has_addend && ct_only_clamps(a->activation));
     const bool takes_gate = pass == CONVTUNE_DGRAD && ct_has_gate(fusion) &&
-                            !fusion->has_residual && ct_bands_apply(fusion->gate_activation);
+                            !fusion->has_residual && ct_only_clamps(fusion->gate_activation);
     const bool takes_b = b->norm && !b->activation && !fusion->has_bias_gradient;
     shape->band_fuses_target = suits_fused_bands(shape->target) && (takes_gate || takes_b);
 }

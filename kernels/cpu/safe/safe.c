@@ -219,12 +219,12 @@ static void run_item(void *arg, int64_t item, int worker)
 
 static void write_sums_of_nothing(const ct_problem *problem, const ct_call *call)
 {
-    for (ct_role role = CT_SCALE_GRADIENT; role <= CT_BIAS_GRADIENT; role++) {
-        const ct_tensor *vector = ct_problem_operand(problem, role);
-        for (int64_t i = 0; vector && i < ct_tensor_elements(vector); i++)
+    const ct_sum_roles roles = ct_sum_roles_of(problem);
+    const ct_tensor *vector = &problem->fusion.sums;
+    for (ct_role role = roles.first; role < roles.first + roles.count; role++)
+        for (int64_t i = 0; i < ct_tensor_elements(vector); i++)
             ct_store(vector->dtype, (void *)call->operands[role], i,
                      problem->fusion.statistics ? NAN : 0);
-    }
 }
 
 static convtune_status run(const ct_kernel *kernel, const ct_call *call, ct_error *error)

@@ -8,10 +8,7 @@ CT_INLINE ct_vec ct_vec_abs(ct_vec x) { return (ct_vec)((ct_vec_bits)x & (~(ct_r
 
 CT_INLINE ct_vec ct_vec_relu(ct_vec x) { return ct_vec_max(ct_vec_zero(), x); }
 
-CT_INLINE ct_vec ct_vec_relu6(ct_vec x)
-{
-    return ct_vec_select(x > 6, ct_vec_splat(6), ct_vec_relu(x));
-}
+CT_INLINE ct_vec ct_vec_relu6(ct_vec x) { return ct_vec_min(ct_vec_splat(6), ct_vec_relu(x)); }
 
 #ifdef CT_F64
 

@@ -1,7 +1,6 @@
 /* The kernels of sheets.h. Each has one short loop over a run for each activation. */
 #include "kernels/cpu/staging/sheets.h"
 
-#include "kernels/cpu/vector/minimum.h"
 #include "kernels/cpu/vector/streaming.h"
 
 #include <math.h>
@@ -164,8 +163,6 @@ CT_INLINE int lanes_in(run along, loop_kind kind)
 
 CT_INLINE ct_vec activate(loop_kind kind, ct_real slope, ct_vec x)
 {
-    if (kind.activation == CONVTUNE_RELU6)
-        return ct_vec_min(ct_vec_splat(6), ct_vec_relu(x));
     return kind.is_shared ? ct_vec_activate(kind.activation, slope, x)
                           : ct_vec_activate_inline(kind.activation, slope, x);
 }

@@ -157,6 +157,19 @@ CT_INLINE uint32_t ct_vec_lanes(ct_vec_int condition)
 }
 #endif
 
+/* Like ct_vec_max(), b where either is NaN. Compilers make three instructions of the portable form.
+ */
+CT_INLINE ct_vec ct_vec_min(ct_vec a, ct_vec b)
+{
+#if defined(CT_TARGET_AVX512) && !defined(CT_F64)
+    return _mm512_min_ps(a, b);
+#elif defined(CT_TARGET_AVX2) && !defined(CT_F64)
+    return _mm256_min_ps(a, b);
+#else
+    return ct_vec_select(a < b, a, b);
+#endif
+}
+
 /* Into L2. The address is a number, since it may lie outside every object. */
 CT_INLINE void ct_prefetch(uintptr_t address)
 {
