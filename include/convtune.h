@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #define CONVTUNE_VERSION_MAJOR 0
-#define CONVTUNE_VERSION_MINOR 1
+#define CONVTUNE_VERSION_MINOR 2
 #define CONVTUNE_VERSION_PATCH 0
 
 #define CONVTUNE_API __attribute__((visibility("default")))

@@ -1,5 +1,5 @@
 # What a release promises. Each v*/ folder is frozen: a later release adds its own beside it.
-foreach(release v0.1)
+foreach(release v0.1 v0.2)
   string(REPLACE . _ name ${release})
   add_executable(program_${name} ${release}/program.c) # finds the header beside it first
   target_link_libraries(program_${name} PRIVATE convtune)
