@@ -37,6 +37,15 @@ def test_random_chains(seed, dynamic, unmeasured):
 
 
 @only_in_full
+def test_a_wrapper_in_cpp(unmeasured):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(4, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1)
+    options = {"convtune.fuse": True, "cpp_wrapper": True}
+    check(randomized(nn.Sequential(*layers)), torch.randn(3, 4, 7, 6), options=options)
+    assert_fused("fwd stats=channel", "dgrad gate_norm=channel gate_act=relu")
+
+
+@only_in_full
 def test_it_needs_no_import_and_shares_no_cached_graph():
     script = """
         import torch

@@ -22,7 +22,8 @@ class Recipe(NamedTuple):
     slope: float | None
 
     def text(self) -> str:
-        return json.dumps(self)
+        """Inductor's cpp_wrapper puts it between double quotes, and escapes nothing."""
+        return json.dumps(self).replace('"', "'")
 
     def activation(self, key: str) -> Activation | None:
         name = self.keys.get(key)
@@ -56,5 +57,5 @@ class Recipe(NamedTuple):
 
 @functools.cache
 def read(text: str) -> Recipe:
-    role, geometry, channels_last, keys, operands, slope = json.loads(text)
+    role, geometry, channels_last, keys, operands, slope = json.loads(text.replace("'", '"'))
     return Recipe(role, Geometry(*geometry), channels_last, keys, tuple(operands), slope)
