@@ -29,14 +29,8 @@ def without_code_generation(monkeypatch):
         run._boxed_call = True
         return run
 
-    whole = functools.partial(compile_fx._compile_fx_main, inner_compile=interpret)
-    monkeypatch.setattr(
-        compile_fx,
-        "_compile_fx_main",
-        lambda module, inputs, _, shapes, **rest: whole(
-            module, inputs, ignore_shape_env=shapes, **rest
-        ),
-    )
+    whole = functools.partial(compile_fx.compile_fx, inner_compile=interpret)
+    monkeypatch.setattr(compile_fx, "compile_fx", whole)
     # It traces patterns of attention and of products, which takes seconds.
     monkeypatch.setattr("torch._inductor.fx_passes.joint_graph.lazy_init", lambda *_: None)
     with config.patch(fx_graph_cache=False):
@@ -89,6 +83,7 @@ def _norm(tensor):
 
 def assert_as_close_as_stock(ours, stock, exact):
     assert ours.keys() == exact.keys()
+    misses = []
     for name, wanted in exact.items():
         assert (ours[name].dtype, ours[name].shape) == (stock[name].dtype, wanted.shape), name
         if not wanted.is_floating_point():
@@ -99,7 +94,9 @@ def assert_as_close_as_stock(ours, stock, exact):
         allowed = FACTOR * _norm(stock[name] - wanted)
         allowed += ROUNDINGS * torch.finfo(ours[name].dtype).eps * scale / 2
         error = _norm(ours[name] - wanted)
-        assert error <= allowed, f"{name} is off by {error:.3g}, and may be by {allowed:.3g}"
+        if not error <= allowed:
+            misses.append(f"{name} is off by {error:.3g}, and may be by {allowed:.3g}")
+    assert not misses, "\n".join(misses)
 
 
 def check(model, *inputs, autocast=None, **arguments):

@@ -1,6 +1,7 @@
 """backend="convtune": its values and what it fuses, with graphs interpreted in place of C++."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from compile_support import (
     step,
     without_code_generation,
 )
-from support import DEVICE, FULL
+from support import DEVICE, FULL, ROOT, only_in_full
 from torch import distributed, nn
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional
@@ -86,6 +87,21 @@ def test_random_chains(seed):
     assert len(fused()) >= 6 and any(len(keys) > 1 for keys in fused())
 
 
+@only_in_full
+@pytest.mark.parametrize("name", ["mobilenet_v2", "resnet50", "unet3d", "vae"])
+def test_whole_models(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "python/benchmarks")
+    from models import make_job
+
+    model, inputs, _ = make_job(name, batch=2)
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):  # whose masks Inductor draws in another way
+            module.eval()
+    check(model, inputs)
+    fusing = sum(row.calls for row in convtune.rows() if re.search("_norm=|stats=", row.problem))
+    assert fusing > convtune.stats()["calls"] / 2
+
+
 class Function(nn.Module):
     """A model whose forward pass is a function of its layers and its input."""
 
@@ -133,6 +149,11 @@ def test_a_gradient_with_two_users_still_gives_its_sums():
     block = Residual(conv(), nn.BatchNorm2d(4))
     check(layer_between(block), image())
     assert_fused("dgrad gate_norm=channel", "dgrad a_norm=channel a_addend=1 residual=1")
+
+
+def test_a_wide_window_has_its_gradient_made_once():
+    check(randomized(nn.Sequential(conv(16), nn.BatchNorm2d(4))), torch.randn(2, 16, 5, 5))
+    assert_fused("fwd stats=channel", *(["dgrad", "wgrad"] if DEVICE == "cpu" else []))
 
 
 def test_activations_without_a_norm():

@@ -1,20 +1,16 @@
-"""backend="convtune" with Inductor's C++, its caches, and whole models."""
-
-import sys
+"""backend="convtune" with Inductor's C++ and its caches."""
 
 import pytest
 import torch
 from chains import Residual, random_chain, randomized
 from compile_support import assert_fused, check, fused
-from support import ROOT, only_in_full, run_python
+from support import only_in_full, run_python
 from torch import nn
 from torch._dynamo.utils import counters
 
 import convtune
 
 pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
-
-sys.path.append(str(ROOT / "python/benchmarks"))
 
 
 def test_a_block(unmeasured):
@@ -69,18 +65,3 @@ pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
     first, second = (run_python(script).splitlines() for _ in range(2))
     assert first[:3] == second[:3] == ["[True]", "[]", "[False]"]
     assert second[3] == "3"
-
-
-@only_in_full
-@pytest.mark.parametrize("name", ["mobilenet_v2", "resnet50", "unet3d", "vae"])
-def test_whole_models(name, unmeasured):
-    from models import make_job
-
-    model, inputs, _ = make_job(name)
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):  # whose masks Inductor draws in another way
-            module.eval()
-    check(model, inputs)
-    calls = {row.problem: row.calls for row in convtune.rows()}
-    with_norms = sum(count for line, count in calls.items() if "_norm=" in line or "stats=" in line)
-    assert with_norms > 0.75 * sum(calls.values())

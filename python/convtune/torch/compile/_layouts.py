@@ -23,7 +23,7 @@ def in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
         return tensor.clone(
             memory_format=torch.channels_last if rank == 4 else torch.channels_last_3d
         )
-    copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+    copy = tensor.permute(*order).clone(memory_format=torch.contiguous_format)
     return copy.permute([list(order).index(dimension) for dimension in range(rank)])
 
 

@@ -60,7 +60,7 @@ def _group_mean(vector: Tensor, groups: int) -> Tensor:
     """Each channel gets the mean of its group."""
     if not groups:
         return vector
-    grouped = vector.unflatten(1, (groups, -1))
+    grouped: Tensor = vector.unflatten(1, (groups, -1))
     return grouped.mean(2, keepdim=True).expand_as(grouped).flatten(1)
 
 

@@ -1,11 +1,13 @@
 """Turns each pass of a convolution into one call, which absorbs the steps before and after it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._convolution import Geometry
 from . import _activations, _graph, _layouts, _operator, _recipe, _steps
@@ -15,6 +17,7 @@ from ._recipe import Recipe, Role
 
 _FORWARD, _BACKWARD = aten.convolution.default, aten.convolution_backward.default
 _VECTORS = "center", "scale", "shift"
+_WINOGRAD_CHANNELS = 16  # in a group; with fewer, its transforms cost more than they save
 
 
 def _output_shape(x: Tensor, w: Tensor, geometry: Geometry) -> list[int]:
@@ -30,8 +33,8 @@ def _output_shape(x: Tensor, w: Tensor, geometry: Geometry) -> list[int]:
 
 def _product(text: str, like: Tensor | None, *operands: Tensor) -> Any:
     """A gradient has the shape of `like`."""
-    recipe = _recipe.read(text)
-    shape = _output_shape(*operands[:2], recipe.geometry) if like is None else like.shape
+    recipe, (a, b) = _recipe.read(text), operands[:2]
+    shape = _output_shape(a, b, recipe.geometry) if like is None else like.shape
     packed = [
         _layouts.packed(tensor, recipe.channels_last and name in _recipe.TENSORS)
         for name, tensor in zip(recipe.operands, operands, strict=True)
@@ -149,6 +152,7 @@ class _Pass:
 
     def _absorb_sums(self) -> bool:
         """A gradient with further users stays as it is, which is what a scale of 1 does."""
+        user: Any
         for user in self.last.users:
             if calls(user, _steps.gate) and user.args[0] is self.last:
                 _, x, center, scale = user.args
@@ -183,10 +187,19 @@ class _Pass:
         return results
 
 
+def _stores_dy(backward: Any) -> bool:
+    """Winograd takes a prologue as a plain pass. One pass can serve both of a layer's gradients."""
+    w, stride, wanted = value(backward.args[2]), backward.args[4], backward.args[10]
+    if not (wanted[0] and wanted[1]) or any(each != 1 for each in stride) or not w.is_cpu:
+        return False
+    is_wide = statically_known_true(w.shape[1] >= _WINOGRAD_CHANNELS)
+    return is_wide and statically_known_true(math.prod(w.shape[2:]) > 1)
+
+
 def _is_unstored(node: Any) -> bool:
     """Whether the convolutions that read a tensor should compute it as they go."""
     if calls(node, _steps.affine) and len(node.args) > 4:
-        return all(calls(user, _BACKWARD) for user in node.users)
+        return all(calls(user, _BACKWARD) and not _stores_dy(user) for user in node.users)
     if norm := _norm_under(node):
         # The caller may change an input, unless the backward pass of its norm reads it too.
         x = norm.args[0]

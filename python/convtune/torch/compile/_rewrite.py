@@ -27,7 +27,9 @@ class Decompositions(dict[Any, Callable[..., Any]]):
     """Inductor's, without those that are held back."""
 
     def __init__(self) -> None:
-        super().__init__(pair for pair in select_decomp_table().items() if pair[0] not in _HELD_BACK)
+        super().__init__(
+            pair for pair in select_decomp_table().items() if pair[0] not in _HELD_BACK
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Inductor pickles the table for its cache's key, and caches nothing if that fails."""
