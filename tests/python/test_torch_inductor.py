@@ -8,8 +8,6 @@ from support import only_in_full, run_python
 from torch import nn
 from torch._dynamo.utils import counters
 
-import convtune
-
 pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
 
 
