@@ -81,7 +81,8 @@ def _norm(tensor):
     return tensor.detach().double().norm().item()
 
 
-def assert_as_close_as_stock(ours, stock, exact):
+def assert_as_close_as_stock(ours, stock, exact, *other_stock):
+    """With several results of stock's, the least accurate counts."""
     assert ours.keys() == exact.keys()
     misses = []
     for name, wanted in exact.items():
@@ -91,7 +92,7 @@ def assert_as_close_as_stock(ours, stock, exact):
             continue
         # A bias before a norm has a gradient of 0, made of terms like those of the weight's.
         scale = _norm(wanted) + _norm(exact.get(name.replace("bias.", "weight."), wanted))
-        allowed = FACTOR * _norm(stock[name] - wanted)
+        allowed = FACTOR * max(_norm(each[name] - wanted) for each in (stock, *other_stock))
         allowed += ROUNDINGS * torch.finfo(ours[name].dtype).eps * scale / 2
         error = _norm(ours[name] - wanted)
         if not error <= allowed:

@@ -97,7 +97,13 @@ def test_whole_models(name, monkeypatch):
     for module in model.modules():
         if isinstance(module, nn.Dropout):  # whose masks Inductor draws in another way
             module.eval()
-    check(model, inputs)
+    model, inputs = model.to(DEVICE), inputs.to(DEVICE)
+    own, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+    # One ReLU that a rounding tips over can make stock's error ten times that in its other layout.
+    layout = torch.channels_last if inputs.dim() == 4 else torch.channels_last_3d
+    other = step(copy.deepcopy(model).to(memory_format=layout), inputs.to(memory_format=layout))
+    ours = step(own, inputs, compiled(own))
+    assert_as_close_as_stock(ours, step(model, inputs), step(exact, inputs.double()), other)
     fusing = sum(row.calls for row in convtune.rows() if re.search("_norm=|stats=", row.problem))
     assert fusing > convtune.stats()["calls"] / 2
 
