@@ -45,7 +45,7 @@ static void kernels_are_right_with_any_share_of_the_work(void **state)
         {"cpu.sums", 1, .fuses = CT_WITH_STATISTICS | CT_WITH_GATE | CT_WITH_BIAS_GRADIENT},
         {"cpu.loads", 1, .lacks = CT_WITH_BIAS, .fuses = CT_WITH_PROLOGUES | CT_WITH_RESIDUAL}};
     convtune_context *context = planted_context(algorithms, 3, fresh);
-    static const char whole[] = "*,!cpu.safe,!*@?=*";
+    static const char whole[] = "*,*@unfused,!cpu.safe,!*@?=*";
     assert_true(tester_fused(context, whole, TRY_CHECK, lines, CT_WITH_FUSION, 1) >= 3);
     assert_true(tester_require(context, whole, TRY_CONTRACT,
                                "conv n=2 c=3 in=9 k=4 filter=3 pass=fwd dtype={f16|bf16} "

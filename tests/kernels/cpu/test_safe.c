@@ -199,6 +199,13 @@ static void *run_in_thread(void *argument)
     return NULL;
 }
 
+/* The promise is for an optimized build. A sanitizer keeps every array and puts zones around it. */
+#ifdef CT_SANITIZED
+enum { SMALL_STACK_BYTES = 128 << 10 };
+#else
+enum { SMALL_STACK_BYTES = 64 << 10 };
+#endif
+
 static void a_small_stack_is_enough(void **state)
 {
     layer conv = layer_create(*state, "conv n=1 c=40 in=12x12 k=70 filter=3 pad=1");
@@ -207,8 +214,8 @@ static void a_small_stack_is_enough(void **state)
     pthread_attr_t attributes;
     pthread_t thread;
     pthread_attr_init(&attributes);
-    assert_int_equal(pthread_attr_setstacksize(&attributes, ct_max(64 << 10, PTHREAD_STACK_MIN)),
-                     0);
+    assert_int_equal(
+        pthread_attr_setstacksize(&attributes, ct_max(SMALL_STACK_BYTES, PTHREAD_STACK_MIN)), 0);
     assert_int_equal(pthread_create(&thread, &attributes, run_in_thread, &run), 0);
     pthread_join(thread, NULL);
     pthread_attr_destroy(&attributes);
