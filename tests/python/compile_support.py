@@ -100,17 +100,26 @@ def assert_as_close_as_stock(ours, stock, exact, *other_stock):
     assert not misses, "\n".join(misses)
 
 
-def check(model, *inputs, autocast=None, **arguments):
+def _with_rounding_as_given(model, x, exact):
+    """`exact`, plus stock's rounding error in the layouts that the model and x really have."""
+    narrow = step(copy.deepcopy(model), x)
+    wide = step(copy.deepcopy(model).double(), x.double())
+    return {name: each + (narrow[name] - wide[name]) for name, each in exact.items()}
+
+
+def check(model, *inputs, autocast=None, both_layouts=False, **arguments):
     """Takes a step on each input, and returns the last results of ours and of stock.
 
     Stock runs channels-first, since its instance norm of one channels-last sample has a wrong
-    gradient in PyTorch 2.16.
+    gradient in PyTorch 2.16. With `both_layouts`, its rounding in the given layout counts too.
     """
     own = copy.deepcopy(model).to(DEVICE)
     model = copy.deepcopy(model).to(DEVICE, memory_format=torch.contiguous_format)
     exact, run = copy.deepcopy(model).double(), compiled(own, **arguments)
     for x in inputs:
-        ours, x = step(own, x.to(DEVICE), run, autocast), x.to(DEVICE).contiguous()
-        stock = step(model, x, None, autocast)
-        assert_as_close_as_stock(ours, stock, step(exact, x.double()))
+        given, x = x.to(DEVICE), x.to(DEVICE).contiguous()
+        stock, wanted = step(model, x, None, autocast), step(exact, x.double())
+        others = [_with_rounding_as_given(own, given, wanted)] if both_layouts else []
+        ours = step(own, given, run, autocast)
+        assert_as_close_as_stock(ours, stock, wanted, *others)
     return ours, stock

@@ -26,7 +26,8 @@ def test_a_block(unmeasured):
 @only_in_full
 @pytest.mark.parametrize(("seed", "dynamic"), [(1000, False), (1001, False), (1002, True)])
 def test_random_chains(seed, dynamic, unmeasured):
-    check(*random_chain(seed), dynamic=dynamic)
+    # A gradient of seed 1002 cancels to nearly 0, and stock's error in it depends on the layout.
+    check(*random_chain(seed), dynamic=dynamic, both_layouts=True)
     assert len(fused()) >= 6
 
 
@@ -54,8 +55,6 @@ def test_it_needs_no_import_and_shares_no_cached_graph():
                 y = torch.compile(model, backend=backend, options=options)(x)
                 torch.testing.assert_close(y, model(x))
             import convtune
-
-pytestmark = pytest.mark.filterwarnings("error::convtune.ConvtuneWarning")
             print(["act=relu" in row.problem for row in convtune.rows()])
             convtune.reset()
         print(counters["inductor"]["fxgraph_cache_hit"])
