@@ -1,4 +1,5 @@
 /* cpu.igemm, cpu.reduce, cpu.small and cpu.col2im, on each instruction set that runs here. */
+#include "tests/kernels/cpu/dense/shrunk.h"
 #include "tests/support/tester.h"
 
 #include "core/activation.h"
@@ -9,15 +10,6 @@
 #include <sys/mman.h>
 
 #define DENSE "cpu.igemm,cpu.reduce,cpu.small,cpu.col2im"
-
-/* Makes small problems behave as large ones do: cut into many blocks, and shared among threads. */
-static convtune_context *shrunk(convtune_context *context, int64_t l2_bytes)
-{
-    ct_cpu_device *cpu = (ct_cpu_device *)context->tuner.device;
-    cpu->l2_bytes = l2_bytes;
-    cpu->base.rates = ct_cpu_rates(1e5);
-    return context;
-}
 
 static void tile_edges_are_right(void **state)
 {

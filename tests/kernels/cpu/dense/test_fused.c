@@ -1,19 +1,11 @@
 /* The fusions that cpu.igemm and cpu.reduce do themselves, on each instruction set that runs here.
  */
+#include "tests/kernels/cpu/dense/shrunk.h"
 #include "tests/support/tester.h"
 
 #include "kernels/cpu/cost.h"
 
 #define FUSING "cpu.igemm,cpu.reduce,!*-bf16,!*.bypass"
-
-/* Makes small problems behave as large ones do: cut into many blocks, and shared among threads. */
-static convtune_context *shrunk(convtune_context *context, int64_t l2_bytes)
-{
-    ct_cpu_device *cpu = (ct_cpu_device *)context->tuner.device;
-    cpu->l2_bytes = l2_bytes;
-    cpu->base.rates = ct_cpu_rates(1e5);
-    return context;
-}
 
 static void every_form_takes_every_fusion(void **state)
 {
